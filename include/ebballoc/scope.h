@@ -1,0 +1,54 @@
+/* ebballoc: owners, which count blocks, and scopes, which keep them apart. */
+#ifndef EBBALLOC_SCOPE_H
+#define EBBALLOC_SCOPE_H
+
+#include <ebballoc/ebballoc.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EBB_MAX_OWNERS 256
+#define EBB_MAX_NAME 63 /* bytes in an owner's name or a tag */
+
+/** Finds or makes the owner called `name`. It lasts as long as the pool. */
+EBB_API EBB_NODISCARD ebb_status ebb_pool_owner(ebb_pool *pool, const char *name, ebb_owner **out);
+
+/** Caps the owner's live bytes. EBB_NO_LIMIT lifts the cap. */
+EBB_API EBB_NODISCARD ebb_status ebb_owner_set_limit(ebb_owner *owner, size_t bytes);
+
+enum ebb_scope_flags {
+    /* Freed addresses stay backed, and only this scope reuses them, until it is closed. */
+    EBB_SCOPE_KEEP_BACKED = 1 << 0,
+    /*
+     * Captures allocate in this scope itself, one capture at a time, and reuse one another's
+     * freed blocks. So its graphs must not run at the same time, and must be launched after
+     * the earlier work of their capture streams. It is kept backed while one of them lives.
+     * Without this flag each capture gets a scope of its own.
+     */
+    EBB_SCOPE_SHARED_BY_GRAPHS = 1 << 1,
+    /* Backed by host memory that the device can address. */
+    EBB_SCOPE_HOST = 1 << 2,
+};
+
+typedef struct ebb_scope_options {
+    size_t struct_size;
+    uint64_t flags;  /* ebb_scope_flags */
+    const char *tag; /* the name that it sleeps and wakes under; copied */
+} ebb_scope_options;
+
+/** A scope has its own addresses, and shares idle chunks with the rest of the pool. */
+EBB_API EBB_NODISCARD ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options,
+                                                  ebb_scope **out);
+
+/** Gives up the handle. Live blocks stay valid, and the scope ends after the last one. */
+EBB_API ebb_status ebb_scope_close(ebb_scope *scope);
+
+/** The number by which ebb_block_info names the scope. Unique in the pool, and never 0. */
+EBB_API uint64_t ebb_scope_id(const ebb_scope *scope);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

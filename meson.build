@@ -1,0 +1,25 @@
+project('ebballoc', 'c',
+  version: '0.1.0',
+  meson_version: '>=0.63',
+  default_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=2', 'buildtype=debugoptimized',
+                    'default_library=both'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DEBB_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments('-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+                             '-fno-semantic-interposition'),
+  language: 'c')
+
+public_include = include_directories('include')
+private_include = include_directories('include', 'src')
+system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
+
+subdir('src')
+if not get_option('wheel')
+  install_subdir('include/ebballoc', install_dir: get_option('includedir'))
+  import('pkgconfig').generate(shared_lib, name: 'ebballoc', libraries_private: system_deps,
+    description: 'A GPU memory allocator on the CUDA virtual memory calls')
+  subdir('examples')
+  subdir('bench')
+  subdir('tests')
+endif

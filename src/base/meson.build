@@ -1,0 +1,1 @@
+library_sources += files('clock.c', 'host.c', 'size.c', 'status.c')

@@ -1,0 +1,69 @@
+/*
+ * The driver table on host memory. As strict as the hardware, and stricter where the hardware
+ * would corrupt silently. There is one emulator in a process, as there is one driver.
+ */
+#ifndef EBB_EMULATOR_EMULATOR_H
+#define EBB_EMULATOR_EMULATOR_H
+
+#include "driver/driver.h"
+
+/* Zero means the default. */
+struct emulator_config {
+    int device_count;             /* EBB_EMULATED_DEVICES; default 1 */
+    size_t capacity_bytes;        /* of each device; EBB_EMULATED_CAPACITY; default 80 GiB */
+    size_t host_capacity_bytes;   /* for host-located chunks and pinned memory; default 128 GiB */
+    size_t max_reservation_bytes; /* larger reservations fail; default none */
+    uint64_t lag_ns;              /* queued work runs this long after it was queued */
+    bool manual_clock; /* time moves only by ebb_emulator_advance, sleep_ns and synchronising */
+    bool no_contents;  /* bookkeeping only: addresses have no bytes, so any size is cheap */
+    bool no_vmm;
+    bool no_peer_access;
+    bool no_context_events; /* like drivers before CUDA 12.5 */
+    bool fabric_handles;    /* permit creating them */
+};
+
+/* Starts the emulator from the environment, unless it is running. */
+ebb_status ebb_emulator_driver(const struct driver **out);
+
+/* Drops all state and starts afresh. Nothing may be using the emulator. */
+ebb_status ebb_emulator_reset(const struct emulator_config *config, const struct driver **out);
+
+/* Moves the manual clock forward, and runs the work that becomes due. */
+void ebb_emulator_advance(uint64_t duration_ns);
+
+/* Queues a kernel that touches nothing and takes `duration_ns`. */
+cu_result ebb_emulator_delay(cu_stream stream, uint64_t duration_ns);
+
+/* Queues a kernel that counts as reading or writing the bytes, and leaves them as they are. */
+cu_result ebb_emulator_touch(cu_stream stream, cu_ptr ptr, size_t bytes, bool writes);
+
+/*
+ * Fails the `nth` call from now (from 1) to `symbol`, such as "cuMemCreate", with `error`; if
+ * `persistent`, all later ones too. A NULL `symbol` counts every call but those that only
+ * restore thread state or name an error.
+ */
+void ebb_emulator_fail(const char *symbol, unsigned nth, cu_result error, bool persistent);
+
+/* Stops failing calls, and tells whether any failed. */
+bool ebb_emulator_disarm(void);
+
+/* The first misuse that hardware would not report (a race, an unmap under work), or NULL. */
+const char *ebb_emulator_violation(void);
+
+/* What has been made and not yet given back. */
+struct emulator_census {
+    size_t handles;
+    size_t mappings;
+    size_t reservations;
+    size_t events;
+    size_t streams;
+    size_t host_allocations;
+    size_t primary_retains;
+};
+
+struct emulator_census ebb_emulator_census(void);
+
+/* How often `symbol` has been called; NULL counts all calls. */
+uint64_t ebb_emulator_calls(const char *symbol);
+
+#endif
