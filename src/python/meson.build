@@ -1,0 +1,44 @@
+if not get_option('wheel')
+  subdir_done()
+endif
+
+# Each part is native/PART.c, and defines ebb_py_add_PART (see native/native.h).
+native_parts = [
+  'errors',
+  'waits',
+  'pool',
+]
+
+python = import('python').find_installation()
+site_dir = python.get_install_dir(pure: false)
+package_dir = site_dir / 'ebballoc'
+
+install_subdir('ebballoc', install_dir: site_dir,
+  exclude_directories: ['__pycache__', '_boot/__pycache__', 'cli/__pycache__', 'torch/__pycache__'])
+install_subdir(meson.project_source_root() / 'include', install_dir: package_dir)
+
+# A wheel holds no links, so the file is named by its soname. The loader matches that name, and
+# so a process gets one copy of the pool, whoever loads it first.
+bundled_lib = custom_target(input: shared_lib, output: 'libebballoc.so.0',
+  command: [find_program('cp'), '@INPUT@', '@OUTPUT@'], install: true,
+  install_dir: package_dir / 'lib')
+
+native_sources = files('native/module.c')
+part_list = ''
+foreach part : native_parts
+  native_sources += files('native' / part + '.c')
+  part_list += 'X(@0@)'.format(part)
+endforeach
+parts_header = configure_file(output: 'parts.h', configuration: {'EBB_PY_PARTS(X)': part_list})
+
+# Linked by path: `link_with` would leave a build path for patchelf to remove.
+bundled_dep = declare_dependency(link_args: [bundled_lib.full_path(), '-Wl,-rpath,$ORIGIN/lib'])
+
+if meson.version().version_compare('>=1.3')
+  python.extension_module('_native', native_sources, parts_header, limited_api: '3.10',
+    c_args: '-Wno-unused-parameter', # CPython fixes the signatures
+    include_directories: private_include, dependencies: [bundled_dep, system_deps],
+    link_depends: bundled_lib, install: true, install_dir: package_dir)
+else
+  error('The Python package needs Meson 1.3 or later, which pip installs by itself')
+endif

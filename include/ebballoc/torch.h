@@ -1,0 +1,25 @@
+/* ebballoc: the pair of functions that PyTorch's CUDAPluggableAllocator loads by name. */
+#ifndef EBBALLOC_TORCH_H
+#define EBBALLOC_TORCH_H
+
+#include <ebballoc/ebballoc.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * Allocates from the process-wide pool of `device`, for the owner "torch".
+ * Returns NULL on failure, with the cause in ebb_last_error.
+ * PyTorch calls it under a lock of its own, so it runs no pressure callback.
+ */
+EBB_API void *ebb_torch_alloc(size_t bytes, int device, ebb_stream stream);
+
+/** Frees behind the work queued on `stream`. Ignores NULL. */
+EBB_API void ebb_torch_free(void *ptr, size_t bytes, int device, ebb_stream stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,5 @@
+import sys
+
+from ebballoc.cli import main
+
+sys.exit(main())

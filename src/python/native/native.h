@@ -1,0 +1,58 @@
+/* What the parts of ebballoc._native share. They reach the pool through its public API alone. */
+#ifndef EBB_PYTHON_NATIVE_H
+#define EBB_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "parts.h"
+
+#include <ebballoc/ebballoc.h>
+#include <ebballoc/inspect.h>
+
+/* Each part adds its functions and types to the module. Returns 0, or -1 with an exception. */
+#define EBB_PY_DECLARE_PART(part) int ebb_py_add_##part(PyObject *module);
+EBB_PY_PARTS(EBB_PY_DECLARE_PART)
+
+/* Raises the exception for `status` with this thread's message, and returns NULL. */
+PyObject *ebb_py_raise(ebb_status status);
+
+/* None, or ebb_py_raise. */
+PyObject *ebb_py_result(ebb_status status);
+
+/* Converters for "O&". */
+int ebb_py_to_pool(PyObject *device, void *pool); /* an ordinal, or None for the current device */
+int ebb_py_to_size(PyObject *number, void *size);
+int ebb_py_to_pointer(PyObject *number, void *pointer);
+
+/* The keyword arguments of ebballoc.Stats, less `owners`, and those of ebballoc.OwnerStats. */
+PyObject *ebb_py_stats_fields(const ebb_stats *stats);
+PyObject *ebb_py_owner_fields(const ebb_owner_stats *stats);
+
+/*
+ * A call from Python into the library. Such a thread holds no framework's lock, so the library's
+ * waits may drop the GIL, and may take it to run signal handlers or to collect garbage.
+ */
+struct python_call {
+    struct python_call *outer;
+    PyThreadState *released; /* NULL while the thread holds the GIL */
+};
+
+void ebb_py_enter(struct python_call *call, bool release_gil);
+void ebb_py_leave(struct python_call *call);
+
+#define EBB_PY_CALL(release_gil, statement)                                                        \
+    do {                                                                                           \
+        struct python_call python_call;                                                            \
+        ebb_py_enter(&python_call, release_gil);                                                   \
+        statement;                                                                                 \
+        ebb_py_leave(&python_call);                                                                \
+    } while (0)
+
+/* Runs `statement` without the GIL. Ctrl-C ends its waits, and ebb_py_raise passes that on. */
+#define EBB_PY_BLOCKING(statement) EBB_PY_CALL(true, statement)
+
+/* The same for a call that is nearly always quick: the GIL is dropped only while it waits. */
+#define EBB_PY_QUICK(statement) EBB_PY_CALL(false, statement)
+
+#endif
