@@ -4,7 +4,7 @@ replay_lib = static_library('ebbreplay',
 replay_dep = declare_dependency(link_with: replay_lib, dependencies: internal_dep)
 
 # The link needs the pool.
-if not get_option('wheel') and import('fs').exists('../pool/pool.c')
+if not get_option('wheel') and import('fs').size('../pool/meson.build') > 40
   ebb_replay = executable('ebb-replay', 'input.c', 'main.c', 'output.c',
     dependencies: replay_dep, install: true)
 endif
