@@ -22,7 +22,10 @@ struct emulator_config {
     bool fabric_handles;    /* permit creating them */
 };
 
-/* Starts the emulator from the environment, unless it is running. */
+/*
+ * Starts the emulator from the environment, unless it is running. In a forked child every call
+ * fails, and is a violation, until this or a reset has started an emulator of the child's own.
+ */
 ebb_status ebb_emulator_driver(const struct driver **out);
 
 /* Drops all state and starts afresh. Nothing may be using the emulator. */
@@ -49,6 +52,9 @@ bool ebb_emulator_disarm(void);
 
 /* The first misuse that hardware would not report (a race, an unmap under work), or NULL. */
 const char *ebb_emulator_violation(void);
+
+/* Forgets the violation, for tests that provoke one. */
+void ebb_emulator_forgive(void);
 
 /* What has been made and not yet given back. */
 struct emulator_census {

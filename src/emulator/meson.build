@@ -1,0 +1,2 @@
+library_sources += files('address.c', 'arena.c', 'calls.c', 'capture.c', 'device.c', 'emulator.c',
+  'engine.c', 'graph.c', 'heap.c', 'memory.c', 'order.c', 'shadow.c', 'stream.c', 'transfer.c')

@@ -1,0 +1,286 @@
+/* The emulator's life: its start, its threads, and what a fork leaves of it. */
+#include "base/status.h"
+#include "emulator/state.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define POLL_INTERVAL (100 * MICROSECOND)
+
+struct emulator ebb_emu;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static enum { STOPPED, RUNNING, INHERITED } phase;
+static uint64_t generation;
+static struct driver table;
+static pthread_key_t thread_exit_key;
+
+/* A parent's objects may be half changed, so its child keeps them and never frees them. */
+static struct list *volatile inherited_heap;
+
+/* On the real clock, this thread runs work and destructors while the program makes no call. */
+static struct {
+    bool started;
+    uint64_t wakes_ns; /* 0 while it is awake */
+    pthread_cond_t wakeup;
+} worker = {.wakeup = PTHREAD_COND_INITIALIZER};
+
+void ebb_emu_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void ebb_emu_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+cu_result ebb_emu_state(void)
+{
+    if (phase == INHERITED)
+        ebb_emu_violate("a forked child called its parent's driver");
+    return phase == RUNNING ? CU_OK : CU_ERR_NOT_INITIALIZED;
+}
+
+struct thread_state *ebb_emu_thread(void)
+{
+    static _Thread_local struct thread_state state;
+
+    if (state.generation != generation) {
+        state = (struct thread_state){.generation = generation, .id = ++ebb_emu.last_id};
+        pthread_setspecific(thread_exit_key, &state);
+    }
+    return &state;
+}
+
+static void retire_own_streams(void *thread_state)
+{
+    const struct thread_state *state = thread_state;
+
+    ebb_emu_lock();
+    if (phase == RUNNING && state->generation == generation)
+        for (size_t i = 0; i < MAX_DEVICES; i++)
+            if (state->own[i].stream && state->own[i].stream->id == state->own[i].id)
+                ebb_emu_stream_retire(state->own[i].stream);
+    ebb_emu_unlock();
+}
+
+void ebb_emu_violate(const char *format, ...)
+{
+    va_list arguments;
+
+    if (ebb_emu.violation[0])
+        return;
+    va_start(arguments, format);
+    (void)vsnprintf(ebb_emu.violation, sizeof ebb_emu.violation, format, arguments);
+    va_end(arguments);
+}
+
+static uint64_t worker_deadline(void)
+{
+    if (phase != RUNNING || ebb_emu.config.manual_clock)
+        return EBB_NEVER;
+    if (!list_is_empty(&ebb_emu.doomed))
+        return 0;
+    if (!ebb_emu.polling)
+        return ebb_emu.next_due_ns;
+    return min_size(ebb_emu.next_due_ns, ebb_clock_now() + POLL_INTERVAL);
+}
+
+static void *work_in_background(void *unused)
+{
+    ebb_emu_lock();
+    for (;;) {
+        uint64_t deadline = worker_deadline();
+        struct timespec until = {.tv_sec = (time_t)(deadline / SECOND),
+                                 .tv_nsec = (long)(deadline % SECOND)};
+
+        worker.wakes_ns = deadline;
+        if (deadline == EBB_NEVER)
+            pthread_cond_wait(&worker.wakeup, &lock);
+        else if (deadline)
+            pthread_cond_timedwait(&worker.wakeup, &lock, &until);
+        worker.wakes_ns = 0;
+        if (phase == RUNNING && !ebb_emu.config.manual_clock) {
+            ebb_emu_catch_up();
+            ebb_emu_run_destructors();
+        }
+    }
+    return unused;
+}
+
+static void start_worker(void)
+{
+    pthread_condattr_t attributes;
+    pthread_t thread;
+    sigset_t all;
+    sigset_t saved;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&worker.wakeup, &attributes);
+    pthread_condattr_destroy(&attributes);
+    worker.wakes_ns = 0;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    worker.started = pthread_create(&thread, NULL, work_in_background, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (worker.started)
+        pthread_detach(thread);
+}
+
+void ebb_emu_wake_worker(void)
+{
+    uint64_t deadline = worker_deadline();
+
+    if (deadline == EBB_NEVER)
+        return;
+    if (!worker.started)
+        start_worker();
+    else if (deadline < worker.wakes_ns)
+        pthread_cond_signal(&worker.wakeup);
+}
+
+/* There is no handler before the fork: it could not order its lock with those of our callers. */
+static void in_forked_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    worker.started = false;
+    ebb_emu_arena_close();
+    if (phase == RUNNING) {
+        phase = INHERITED;
+        inherited_heap = ebb_emu.heap.next;
+    }
+}
+
+static void set_up_process(void)
+{
+    pthread_key_create(&thread_exit_key, retire_own_streams);
+    pthread_atfork(NULL, NULL, in_forked_child);
+}
+
+static void fill_table(void)
+{
+#define FILL(member, symbol, parameters) .member = ebb_emu_##member,
+    table = (struct driver){
+        .name = "emulated", .now_ns = ebb_emu_now, .sleep_ns = ebb_emu_sleep, EMU_ALL_CALLS(FILL)};
+    if (ebb_emu.config.no_context_events)
+        table.context_record_event = NULL;
+}
+
+static ebb_status device_count_from_environment(int *count)
+{
+    const char *text = getenv("EBB_EMULATED_DEVICES");
+    char *end;
+
+    *count = 1;
+    if (!text || !*text)
+        return EBB_OK;
+    long parsed = strtol(text, &end, 10);
+    if (*end || parsed < 1 || parsed > MAX_DEVICES)
+        return ebb_fail(EBB_ERR_INVALID, "EBB_EMULATED_DEVICES=%.40s: expected 1 to %d", text,
+                        MAX_DEVICES);
+    *count = (int)parsed;
+    return EBB_OK;
+}
+
+static ebb_status capacity_from_environment(size_t *bytes)
+{
+    const char *text = getenv("EBB_EMULATED_CAPACITY");
+
+    *bytes = 80 * GIB;
+    if (!text || !*text)
+        return EBB_OK;
+    if (ebb_parse_size(text, bytes) != EBB_OK)
+        return ebb_fail(EBB_ERR_INVALID, "EBB_EMULATED_CAPACITY: %s", ebb_last_error());
+    return EBB_OK;
+}
+
+static ebb_status start(struct emulator_config config)
+{
+    if (!config.device_count)
+        EBB_TRY(device_count_from_environment(&config.device_count));
+    if (config.device_count < 1 || config.device_count > MAX_DEVICES)
+        return ebb_fail(EBB_ERR_INVALID, "the emulator has 1 to %d devices", MAX_DEVICES);
+    if (!config.capacity_bytes)
+        EBB_TRY(capacity_from_environment(&config.capacity_bytes));
+    if (!config.host_capacity_bytes)
+        config.host_capacity_bytes = 128 * GIB;
+
+    if (phase == RUNNING) {
+        ebb_emu_unreserve_all();
+        ebb_emu_free_all();
+        ebb_emu_arena_close();
+    }
+    phase = STOPPED;
+    if (!ebb_emu_arena_open())
+        return ebb_fail(errno == EMFILE ? EBB_ERR_NO_DESCRIPTORS : EBB_ERR_IO,
+                        "the emulator cannot make its memory file: %s", strerror(errno));
+
+    ebb_emu = (struct emulator){.config = config, .next_due_ns = EBB_NEVER};
+    list_init(&ebb_emu.heap);
+    list_init(&ebb_emu.shared_memory);
+    list_init(&ebb_emu.busy);
+    list_init(&ebb_emu.captures);
+    list_init(&ebb_emu.doomed);
+    for (int device = 0; device < config.device_count; device++)
+        ebb_emu.devices[device].device = device;
+    ebb_emu_clock_reset();
+    fill_table();
+    generation++;
+    phase = RUNNING;
+    return EBB_OK;
+}
+
+static ebb_status open_driver(struct emulator_config config, bool afresh, const struct driver **out)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, set_up_process);
+    ebb_emu_lock();
+    ebb_status status = afresh || phase != RUNNING ? start(config) : EBB_OK;
+    ebb_emu_unlock();
+    if (out)
+        *out = status == EBB_OK ? &table : NULL;
+    return status;
+}
+
+ebb_status ebb_emulator_driver(const struct driver **out)
+{
+    return open_driver((struct emulator_config){0}, false, out);
+}
+
+ebb_status ebb_emulator_reset(const struct emulator_config *config, const struct driver **out)
+{
+    return open_driver(config ? *config : (struct emulator_config){0}, true, out);
+}
+
+const char *ebb_emulator_violation(void)
+{
+    ebb_emu_lock();
+    const char *violation = ebb_emu.violation[0] ? ebb_emu.violation : NULL;
+    ebb_emu_unlock();
+    return violation;
+}
+
+void ebb_emulator_forgive(void)
+{
+    ebb_emu_lock();
+    ebb_emu.violation[0] = '\0';
+    ebb_emu_unlock();
+}
+
+struct emulator_census ebb_emulator_census(void)
+{
+    ebb_emu_lock();
+    struct emulator_census census = ebb_emu.census;
+    ebb_emu_unlock();
+    return census;
+}
