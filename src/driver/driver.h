@@ -18,6 +18,8 @@ typedef struct CUevent_st *cu_event;
 typedef struct CUgraph_st *cu_graph;
 typedef struct CUgraphExec_st *cu_graph_exec;
 typedef struct CUuserObject_st *cu_user_object;
+typedef struct CUmod_st *cu_module;
+typedef struct CUfunc_st *cu_function;
 typedef void (*cu_host_fn)(void *data);
 
 #define CU_LEGACY_STREAM ((cu_stream)1)
@@ -156,6 +158,14 @@ struct cu_uuid {
       (cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)) \
     X(stream_wait32, cuStreamWaitValue32_v2, \
       (cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)) \
+    X(module_load, cuModuleLoadData, (cu_module *module, const void *image)) \
+    X(module_unload, cuModuleUnload, (cu_module module)) \
+    X(module_function, cuModuleGetFunction, \
+      (cu_function *function, cu_module module, const char *name)) \
+    X(launch, cuLaunchKernel, \
+      (cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+       unsigned block_y, unsigned block_z, unsigned shared_bytes, cu_stream stream, void **params, \
+       void **extra)) \
     X(event_create, cuEventCreate, (cu_event *event, unsigned flags)) \
     X(event_destroy, cuEventDestroy_v2, (cu_event event)) \
     X(event_record, cuEventRecord, (cu_event event, cu_stream stream)) \

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define SYMBOL(member, symbol, parameters) #symbol,
-static const char *const symbols[CALL_COUNT] = {EMU_ALL_CALLS(SYMBOL) "cuLaunchKernel"};
+static const char *const symbols[CALL_COUNT] = {EMU_ALL_CALLS(SYMBOL)};
 
 /* CALL_COUNT stands for all calls. A name may leave out its version suffix. */
 static int find_call(const char *symbol)

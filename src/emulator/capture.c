@@ -64,7 +64,8 @@ static cu_result add_node(struct stream *stream, struct node node)
 
     if (stream->capture->invalidated)
         return CU_ERR_CAPTURE_INVALIDATED;
-    if (!ebb_emu_grow(&graph->nodes, &graph->node_capacity, graph->node_count + 1, sizeof node))
+    if (!ebb_emu_grow(&graph->nodes, &graph->node_capacity, graph->node_count + 1, sizeof node) ||
+        !ebb_emu_own_staged(&node.work))
         return invalidate(stream->capture, CU_ERR_OUT_OF_MEMORY);
     node.branch = stream->branch;
     graph->nodes[graph->node_count++] = node;

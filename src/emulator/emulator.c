@@ -211,6 +211,8 @@ static ebb_status start(struct emulator_config config)
         return ebb_fail(EBB_ERR_INVALID, "the emulator has 1 to %d devices", MAX_DEVICES);
     if (!config.capacity_bytes)
         EBB_TRY(capacity_from_environment(&config.capacity_bytes));
+    const char *fabric = getenv("EBB_EMULATED_FABRIC");
+    config.fabric_handles |= fabric && strcmp(fabric, "1") == 0;
     if (!config.host_capacity_bytes)
         config.host_capacity_bytes = 128 * GIB;
 

@@ -19,7 +19,7 @@ struct emulator_config {
     bool no_vmm;
     bool no_peer_access;
     bool no_context_events; /* like drivers before CUDA 12.5 */
-    bool fabric_handles;    /* permit creating them */
+    bool fabric_handles;    /* permit creating them; EBB_EMULATED_FABRIC=1 */
 };
 
 /*
@@ -39,6 +39,19 @@ cu_result ebb_emulator_delay(cu_stream stream, uint64_t duration_ns);
 
 /* Queues a kernel that counts as reading or writing the bytes, and leaves them as they are. */
 cu_result ebb_emulator_touch(cu_stream stream, cu_ptr ptr, size_t bytes, bool writes);
+
+/*
+ * Queues a kernel that reads `count` words; one that is not `value` is a violation. It also works
+ * without contents, as the emulator remembers which bytes were filled with what.
+ */
+cu_result ebb_emulator_expect(cu_stream stream, cu_ptr ptr, uint32_t value, size_t count);
+
+/*
+ * Stands in for the kernel called `name` in any module, for the life of the process. A launch
+ * copies the kernel's one parameter, and calls `step` on the copy until it returns true. `step`
+ * neither blocks nor calls the driver. The kernel counts as a barrier with all others like it.
+ */
+void ebb_emulator_define_kernel(const char *name, size_t param_bytes, bool (*step)(void *param));
 
 /*
  * Fails the `nth` call from now (from 1) to `symbol`, such as "cuMemCreate", with `error`; if
@@ -64,6 +77,7 @@ struct emulator_census {
     size_t events;
     size_t streams;
     size_t host_allocations;
+    size_t modules;
     size_t primary_retains;
 };
 

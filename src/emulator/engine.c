@@ -47,6 +47,14 @@ static bool is_accessible(const struct stream *stream, const struct work *work)
            ebb_emu_check_span(stream, work->writes, true) == CU_OK;
 }
 
+static bool stops_spinning(const struct stream *stream, const struct op *op)
+{
+    if (op->work.kind == WORK_AWAIT)
+        return !is_accessible(stream, &op->work) || ebb_emu_word_is_ready(&op->work);
+    ebb_emu_order_merge(&ebb_emu.signalled, stream->order, op->stamp);
+    return op->work.kernel->step(op->work.staged);
+}
+
 /* When the stream's first op ends, or EBB_NEVER while something else holds it back. */
 static uint64_t end_time(const struct stream *stream, uint64_t now)
 {
@@ -55,8 +63,8 @@ static uint64_t end_time(const struct stream *stream, uint64_t now)
 
     if (op->work.kind == WORK_WAIT)
         return op->awaited->done ? max_size(start, op->awaited->time_ns) : EBB_NEVER;
-    if (op->work.kind == WORK_AWAIT && start <= now) {
-        if (!is_accessible(stream, &op->work) || ebb_emu_word_is_ready(&op->work))
+    if ((op->work.kind == WORK_AWAIT || op->work.kind == WORK_DEFINED) && start <= now) {
+        if (stops_spinning(stream, op))
             return now;
         ebb_emu.polling = true;
         return EBB_NEVER;
@@ -85,13 +93,13 @@ static void take_effect(struct stream *stream, const struct op *op)
         ebb_emu_order_merge(&ebb_emu.signalled, stream->order, op->stamp);
         break;
     case WORK_AWAIT:
+    case WORK_DEFINED:
         /* The word may have come by way of the host or another process, so assume all it can. */
         ebb_emu_order_merge(&stream->order, ebb_emu.signalled, nothing);
         ebb_emu_order_merge(&stream->order, ebb_emu.observed, nothing);
         return;
     default:
-        ebb_emu_note_access(stream, op->stamp, work->reads, false);
-        ebb_emu_note_access(stream, op->stamp, work->writes, true);
+        ebb_emu_note_accesses(stream, op);
     }
     ebb_emu_perform(work);
 }
@@ -106,8 +114,7 @@ static void complete_head(struct stream *stream, uint64_t time_ns)
     op->done = true;
     op->time_ns = stream->idle_since_ns = time_ns;
     stream->head = op->next;
-    if (op->staged)
-        ebb_emu_free(as_pointer((uintptr_t)op->work.host_from));
+    ebb_emu_free(op->work.staged);
     if (op->graph)
         ebb_emu_graph_drop(op->graph);
     ebb_emu_op_drop(op->awaited);
@@ -125,7 +132,8 @@ static bool run_stream(struct stream *stream, uint64_t now)
             ebb_emu.next_due_ns = min_size(ebb_emu.next_due_ns, end);
             return released;
         }
-        released |= stream->head->refs > 1 || stream->head->work.writes.bytes;
+        released |=
+            stream->head->refs > 1 || stream->head->work.writes.bytes || stream->head->work.kernel;
         complete_head(stream, end);
     }
     list_remove(&stream->busy_link);
@@ -157,6 +165,10 @@ cu_result ebb_emu_enqueue(struct stream *stream, const struct work *work)
         return CU_ERR_OUT_OF_MEMORY;
     op->refs = 2; /* the queue and the tail */
     op->work = *work;
+    if (!ebb_emu_own_staged(&op->work)) {
+        ebb_emu_free(op);
+        return CU_ERR_OUT_OF_MEMORY;
+    }
     op->stamp = (struct stamp){.lane = stream->lane, .ticket = ++ebb_emu.last_ticket};
     op->time_ns = later_by(ebb_emu_now(), ebb_emu.config.lag_ns);
 

@@ -61,6 +61,8 @@ void ebb_emu_graph_drop(struct graph *graph)
         return;
     for (size_t i = 0; i < graph->object_count; i++)
         drop_object(graph->objects[i], 1);
+    for (size_t i = 0; i < graph->node_count; i++)
+        ebb_emu_free(graph->nodes[i].work.staged);
     ebb_emu_free(graph->objects);
     ebb_emu_free(graph->nodes);
     ebb_emu_free(graph);

@@ -59,6 +59,7 @@ void ebb_emu_check_unused(const struct mapping *mapping, const char *call)
 struct access {
     const struct stream *stream;
     struct stamp stamp;
+    const struct work *work;
     bool writes;
     const struct mapping *mapping;
     size_t begin;
@@ -129,6 +130,14 @@ static void add_reader(struct shadow *shadow, const struct access *access)
     *slot = access->stamp;
 }
 
+static void check_contents(const struct access *access, const struct shadow *shadow)
+{
+    if (shadow->contents == UNWRITTEN ||
+        (shadow->contents == FILLED && shadow->word != access->work->value))
+        ebb_emu_violate("corruption: %#llx holds %#x, not %#x",
+                        access->mapping->base + shadow->begin, shadow->word, access->work->value);
+}
+
 static void apply(const struct access *access)
 {
     struct memory *memory = access->mapping->memory;
@@ -150,23 +159,35 @@ static void apply(const struct access *access)
             check_race(access, shadow, shadow->readers[reader], "reads");
         if (!access->writes)
             add_reader(shadow, access);
+        if (access->work->kind == WORK_EXPECT && ebb_emu.config.no_contents)
+            check_contents(access, shadow);
     }
     if (access->writes) {
         memory->shadows[first] =
-            (struct shadow){.begin = access->begin, .end = access->end, .writer = access->stamp};
+            (struct shadow){.begin = access->begin,
+                            .end = access->end,
+                            .contents = access->work->kind == WORK_FILL32 ? FILLED : OPAQUE,
+                            .word = access->work->value,
+                            .writer = access->stamp};
         move_tail(memory, first + 1, last);
     }
 }
 
-void ebb_emu_note_access(const struct stream *stream, struct stamp stamp, struct span span,
-                         bool writes)
+static void note_span(struct access access, struct span span)
 {
-    struct access access = {.stream = stream, .stamp = stamp, .writes = writes};
-
     for (cu_ptr at = span.ptr; at - span.ptr < span.bytes; at = end_of(access.mapping)) {
         access.mapping = ebb_emu_mapping_at(at);
         access.begin = at - access.mapping->base;
         access.end = min_size(span.ptr + span.bytes, end_of(access.mapping)) - access.mapping->base;
         apply(&access);
     }
+}
+
+void ebb_emu_note_accesses(const struct stream *stream, const struct op *op)
+{
+    struct access access = {.stream = stream, .stamp = op->stamp, .work = &op->work};
+
+    note_span(access, op->work.reads);
+    access.writes = true;
+    note_span(access, op->work.writes);
 }

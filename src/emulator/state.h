@@ -17,7 +17,7 @@ enum { MAX_DEVICES = 16, MAX_CONTEXT_DEPTH = 32, KEPT_READERS = 4 };
 EMU_ALL_CALLS(EMU_DECLARE)
 
 #define EMU_NUMBER(member, symbol, parameters) CALL_##member,
-enum call { EMU_ALL_CALLS(EMU_NUMBER) CALL_kernel, CALL_COUNT };
+enum call { EMU_ALL_CALLS(EMU_NUMBER) CALL_COUNT };
 
 #define CU_TRY(call)                                                                               \
     do {                                                                                           \
@@ -48,6 +48,8 @@ struct order {
 struct shadow {
     size_t begin;
     size_t end;
+    enum { UNWRITTEN, FILLED, OPAQUE } contents;
+    uint32_t word; /* if FILLED */
     struct stamp writer;
     struct stamp readers[KEPT_READERS];
 };
@@ -96,6 +98,12 @@ struct span {
     size_t bytes; /* 0 for none */
 };
 
+struct kernel {
+    const char *name;
+    size_t param_bytes;
+    bool (*step)(void *param);
+};
+
 enum work_kind {
     WORK_MARK,
     WORK_WAIT,
@@ -105,6 +113,8 @@ enum work_kind {
     WORK_FILL32,
     WORK_SIGNAL,
     WORK_AWAIT,
+    WORK_EXPECT,
+    WORK_DEFINED,
 };
 
 struct work {
@@ -116,6 +126,9 @@ struct work {
     bool await_equal;
     const void *host_from; /* pageable memory, in place of a span */
     void *host_to;
+    const struct kernel *kernel;
+    void *staged; /* a kernel's parameter or a copy's source; ops and nodes own a copy */
+    size_t staged_bytes;
 };
 
 /* Queued work. It stays after it has run, for events and waits to refer to. */
@@ -126,7 +139,6 @@ struct op {
     struct stamp stamp;
     uint64_t time_ns; /* when it may start; once done, when it ended */
     bool done;
-    bool staged;         /* work.host_from is its own copy */
     struct op *awaited;  /* WORK_WAIT */
     struct order *order; /* what the host had seen when queuing it; once done, all before it */
     struct graph *graph; /* kept alive until it has run */
@@ -206,7 +218,16 @@ struct capture {
 };
 
 /* Handles are numbers, so that a stale or made-up one is caught and never dereferenced. */
-enum handle_kind { STREAMS = 1, EVENTS, MEMORIES, GRAPHS, EXECS, USER_OBJECTS, HANDLE_KINDS };
+enum handle_kind {
+    STREAMS = 1,
+    EVENTS,
+    MEMORIES,
+    GRAPHS,
+    EXECS,
+    MODULES,
+    USER_OBJECTS,
+    HANDLE_KINDS
+};
 
 struct handle_table {
     struct handle_slot *slots;
@@ -340,8 +361,7 @@ static inline bool order_covers(const struct order *order, struct stamp stamp)
 cu_result ebb_emu_check_span(const struct stream *stream, struct span span, bool writes);
 void ebb_emu_note_use(struct span span, struct stamp stamp);
 void ebb_emu_check_unused(const struct mapping *mapping, const char *call);
-void ebb_emu_note_access(const struct stream *stream, struct stamp stamp, struct span span,
-                         bool writes);
+void ebb_emu_note_accesses(const struct stream *stream, const struct op *op);
 
 /* engine.c */
 uint64_t ebb_emu_now(void);
@@ -357,6 +377,8 @@ void ebb_emu_finish(struct op *op);
 /* transfer.c */
 bool ebb_emu_word_is_ready(const struct work *work);
 void ebb_emu_perform(const struct work *work);
+bool ebb_emu_own_staged(struct work *work);
+cu_result ebb_emu_launch_work(cu_stream handle, const struct work *work);
 
 /* stream.c */
 struct stream *ebb_emu_stream_new(cu_context context, bool blocking);

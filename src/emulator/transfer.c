@@ -1,4 +1,4 @@
-/* Work that touches memory: copies, fills, signals, and the emulator's own kernels. */
+/* Work that touches memory: copies, fills, checks and signals. */
 #include "emulator/state.h"
 
 #include <string.h>
@@ -18,9 +18,33 @@ bool ebb_emu_word_is_ready(const struct work *work)
     return work->await_equal ? word == work->value : (int32_t)(word - work->value) >= 0;
 }
 
+bool ebb_emu_own_staged(struct work *work)
+{
+    if (!work->staged)
+        return true;
+    void *copy = ebb_emu_alloc(work->staged_bytes);
+    work->staged = copy ? memcpy(copy, work->staged, work->staged_bytes) : NULL;
+    return copy != NULL;
+}
+
+static void compare_words(const struct work *work)
+{
+    const uint32_t *words = contents_at(work->reads.ptr);
+
+    for (size_t i = 0; words && i < work->reads.bytes / sizeof *words; i++) {
+        if (words[i] != work->value) {
+            ebb_emu_violate("corruption: %p holds %#x, not %#x", (const void *)&words[i], words[i],
+                            work->value);
+            return;
+        }
+    }
+}
+
 void ebb_emu_perform(const struct work *work)
 {
-    if (work->kind == WORK_KERNEL)
+    if (work->kind == WORK_EXPECT)
+        compare_words(work);
+    if (work->kind == WORK_KERNEL || work->kind == WORK_EXPECT)
         return;
     void *to = work->host_to ? work->host_to : contents_at(work->writes.ptr);
     size_t bytes = max_size(work->writes.bytes, work->reads.bytes);
@@ -30,7 +54,7 @@ void ebb_emu_perform(const struct work *work)
     if (work->kind == WORK_COPY) {
         const void *from = work->host_from ? work->host_from : contents_at(work->reads.ptr);
         if (from)
-            memmove(to, from, bytes);
+            memmove(to, work->staged ? work->staged : from, bytes);
     } else if (work->kind == WORK_FILL8) {
         memset(to, (int)work->value, bytes);
     } else if (work->kind == WORK_FILL32) {
@@ -50,7 +74,7 @@ static cu_result launch_stream(cu_stream handle, struct stream **stream)
     return ebb_emu_stream_use(handle, stream);
 }
 
-static cu_result launch(cu_stream handle, const struct work *work)
+cu_result ebb_emu_launch_work(cu_stream handle, const struct work *work)
 {
     struct stream *stream;
 
@@ -58,22 +82,6 @@ static cu_result launch(cu_stream handle, const struct work *work)
     CU_TRY(ebb_emu_submit(stream, work));
     ebb_emu_catch_up();
     return CU_OK;
-}
-
-/* Like the driver, this reads pageable memory before it returns. */
-static cu_result copy_staged(struct stream *stream, struct work work)
-{
-    void *staging = ebb_emu_alloc(work.writes.bytes);
-
-    if (!staging)
-        return CU_ERR_OUT_OF_MEMORY;
-    work.host_from = memcpy(staging, work.host_from, work.writes.bytes);
-    cu_result result = ebb_emu_submit(stream, &work);
-    if (result == CU_OK)
-        stream->tail->staged = true;
-    else
-        ebb_emu_free(staging);
-    return result;
 }
 
 cu_result ebb_emu_copy(cu_ptr to, cu_ptr from, size_t bytes, cu_stream handle)
@@ -98,10 +106,12 @@ cu_result ebb_emu_copy(cu_ptr to, cu_ptr from, size_t bytes, cu_stream handle)
 
     if (work.host_from && work.host_to)
         return CU_ERR_INVALID_VALUE;
-    if (work.host_from && !stream->capture)
-        CU_TRY(copy_staged(stream, work));
-    else
-        CU_TRY(ebb_emu_submit(stream, &work));
+    /* Like the driver, this is done with pageable memory when it returns. */
+    if (work.host_from && !stream->capture) {
+        work.staged = as_pointer(from);
+        work.staged_bytes = bytes;
+    }
+    CU_TRY(ebb_emu_submit(stream, &work));
     if (work.host_to && !stream->capture)
         ebb_emu_finish(stream->tail);
     ebb_emu_catch_up();
@@ -111,7 +121,8 @@ cu_result ebb_emu_copy(cu_ptr to, cu_ptr from, size_t bytes, cu_stream handle)
 cu_result ebb_emu_fill8(cu_ptr to, unsigned char value, size_t count, cu_stream stream)
 {
     ENTRY(fill8);
-    return launch(stream, &(struct work){WORK_FILL8, .writes = {to, count}, .value = value});
+    return ebb_emu_launch_work(stream,
+                               &(struct work){WORK_FILL8, .writes = {to, count}, .value = value});
 }
 
 cu_result ebb_emu_fill32(cu_ptr to, unsigned value, size_t count, cu_stream stream)
@@ -120,7 +131,7 @@ cu_result ebb_emu_fill32(cu_ptr to, unsigned value, size_t count, cu_stream stre
     if (to % sizeof(uint32_t) || count > SIZE_MAX / sizeof(uint32_t))
         return CU_ERR_INVALID_VALUE;
     struct span span = {to, count * sizeof(uint32_t)};
-    return launch(stream, &(struct work){WORK_FILL32, .writes = span, .value = value});
+    return ebb_emu_launch_work(stream, &(struct work){WORK_FILL32, .writes = span, .value = value});
 }
 
 cu_result ebb_emu_stream_write32(cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)
@@ -128,8 +139,8 @@ cu_result ebb_emu_stream_write32(cu_stream stream, cu_ptr ptr, uint32_t value, u
     ENTRY(stream_write32);
     if (ptr % sizeof value || flags)
         return CU_ERR_INVALID_VALUE;
-    return launch(stream,
-                  &(struct work){WORK_SIGNAL, .writes = {ptr, sizeof value}, .value = value});
+    return ebb_emu_launch_work(
+        stream, &(struct work){WORK_SIGNAL, .writes = {ptr, sizeof value}, .value = value});
 }
 
 cu_result ebb_emu_stream_wait32(cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)
@@ -139,20 +150,7 @@ cu_result ebb_emu_stream_wait32(cu_stream stream, cu_ptr ptr, uint32_t value, un
         return CU_ERR_INVALID_VALUE;
     if (ebb_emu_reservation_at(ptr) && !contents_at(ptr))
         return CU_ERR_NOT_SUPPORTED;
-    return launch(stream, &(struct work){WORK_AWAIT, .reads = {ptr, sizeof value}, .value = value,
-                                         .await_equal = flags == CU_WAIT_EQ});
-}
-
-cu_result ebb_emulator_delay(cu_stream stream, uint64_t duration_ns)
-{
-    ENTRY(kernel);
-    return launch(stream, &(struct work){WORK_KERNEL, .duration_ns = duration_ns});
-}
-
-cu_result ebb_emulator_touch(cu_stream stream, cu_ptr ptr, size_t bytes, bool writes)
-{
-    ENTRY(kernel);
-    struct work work = {.kind = WORK_KERNEL};
-    *(writes ? &work.writes : &work.reads) = (struct span){ptr, bytes};
-    return launch(stream, &work);
+    return ebb_emu_launch_work(stream,
+                               &(struct work){WORK_AWAIT, .reads = {ptr, sizeof value},
+                                              .value = value, .await_equal = flags == CU_WAIT_EQ});
 }
