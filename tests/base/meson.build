@@ -1,0 +1,2 @@
+test('base', executable('test-base', files('clock.c', 'host.c', 'list.c', 'size.c', 'status.c'),
+  dependencies: test_deps), kwargs: test_kwargs)
