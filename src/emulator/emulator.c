@@ -175,47 +175,49 @@ static void fill_table(void)
         table.context_record_event = NULL;
 }
 
-static ebb_status device_count_from_environment(int *count)
+/* Leaves `*value` alone if the variable is unset or empty. */
+static ebb_status read_number(const char *name, uint64_t min, uint64_t max, uint64_t *value)
 {
-    const char *text = getenv("EBB_EMULATED_DEVICES");
-    char *end;
+    const char *text = getenv(name);
 
-    *count = 1;
     if (!text || !*text)
         return EBB_OK;
-    long parsed = strtol(text, &end, 10);
-    if (*end || parsed < 1 || parsed > MAX_DEVICES)
-        return ebb_fail(EBB_ERR_INVALID, "EBB_EMULATED_DEVICES=%.40s: expected 1 to %d", text,
-                        MAX_DEVICES);
-    *count = (int)parsed;
+    if (!ebb_parse_quantity(text, &(struct unit){"", 1}, 1, max, value) || *value < min)
+        return ebb_fail(EBB_ERR_INVALID, "%s is \"%.40s\": give a number from %llu to %llu", name,
+                        text, (unsigned long long)min, (unsigned long long)max);
     return EBB_OK;
 }
 
-static ebb_status capacity_from_environment(size_t *bytes)
+static ebb_status complete_config(struct emulator_config *config)
 {
-    const char *text = getenv("EBB_EMULATED_CAPACITY");
+    const char *capacity = getenv("EBB_EMULATED_CAPACITY");
+    uint64_t devices = 1;
+    uint64_t lag_ms = 0;
+    uint64_t fabric = 0;
 
-    *bytes = 80 * GIB;
-    if (!text || !*text)
-        return EBB_OK;
-    if (ebb_parse_size(text, bytes) != EBB_OK)
-        return ebb_fail(EBB_ERR_INVALID, "EBB_EMULATED_CAPACITY: %s", ebb_last_error());
+    EBB_TRY(read_number("EBB_EMULATED_DEVICES", 1, MAX_DEVICES, &devices));
+    EBB_TRY(read_number("EBB_EMULATED_LAG_MS", 0, UINT32_MAX, &lag_ms));
+    EBB_TRY(read_number("EBB_EMULATED_FABRIC", 0, 1, &fabric));
+    if (!config->capacity_bytes) {
+        config->capacity_bytes = 80 * GIB;
+        if (capacity && *capacity && ebb_parse_size(capacity, &config->capacity_bytes) != EBB_OK)
+            return ebb_fail(EBB_ERR_INVALID, "EBB_EMULATED_CAPACITY: %s", ebb_last_error());
+    }
+    if (!config->device_count)
+        config->device_count = (int)devices;
+    if (config->device_count < 1 || config->device_count > MAX_DEVICES)
+        return ebb_fail(EBB_ERR_INVALID, "the emulator has 1 to %d devices", MAX_DEVICES);
+    if (!config->lag_ns)
+        config->lag_ns = ms_to_ns(lag_ms);
+    if (!config->host_capacity_bytes)
+        config->host_capacity_bytes = 128 * GIB;
+    config->fabric_handles |= fabric;
     return EBB_OK;
 }
 
 static ebb_status start(struct emulator_config config)
 {
-    if (!config.device_count)
-        EBB_TRY(device_count_from_environment(&config.device_count));
-    if (config.device_count < 1 || config.device_count > MAX_DEVICES)
-        return ebb_fail(EBB_ERR_INVALID, "the emulator has 1 to %d devices", MAX_DEVICES);
-    if (!config.capacity_bytes)
-        EBB_TRY(capacity_from_environment(&config.capacity_bytes));
-    const char *fabric = getenv("EBB_EMULATED_FABRIC");
-    config.fabric_handles |= fabric && strcmp(fabric, "1") == 0;
-    if (!config.host_capacity_bytes)
-        config.host_capacity_bytes = 128 * GIB;
-
+    EBB_TRY(complete_config(&config));
     if (phase == RUNNING) {
         ebb_emu_unreserve_all();
         ebb_emu_free_all();

@@ -13,7 +13,7 @@ struct emulator_config {
     size_t capacity_bytes;        /* of each device; EBB_EMULATED_CAPACITY; default 80 GiB */
     size_t host_capacity_bytes;   /* for host-located chunks and pinned memory; default 128 GiB */
     size_t max_reservation_bytes; /* larger reservations fail; default none */
-    uint64_t lag_ns;              /* queued work runs this long after it was queued */
+    uint64_t lag_ns;              /* work runs this long after it is queued; EBB_EMULATED_LAG_MS */
     bool manual_clock; /* time moves only by ebb_emulator_advance, sleep_ns and synchronising */
     bool no_contents;  /* bookkeeping only: addresses have no bytes, so any size is cheap */
     bool no_vmm;
