@@ -2,19 +2,7 @@
 #ifndef EBB_POOL_EXPORT_H
 #define EBB_POOL_EXPORT_H
 
-#include "driver/driver.h"
-
-/* A pool's device. It never changes. */
-struct device {
-    const struct driver *driver;
-    int ordinal;
-    cu_context context; /* the primary one, retained */
-    size_t granularity;
-    size_t total_bytes;
-    int handle_types; /* that the pool's chunks can be exported as */
-    bool rdma;
-    int host_numa_id;
-};
+#include "pool/device.h"
 
 const struct device *ebb_pool_device_of(const ebb_pool *pool);
 

@@ -1,0 +1,216 @@
+/* Checks a request, and serves it from the front or from backed free ranges. */
+#include "pool/front.h"
+
+#define MAX_ALIGNMENT GIB
+#define KNOWN_FLAGS (EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS | EBB_ALLOC_NO_CALLBACKS)
+
+enum {
+    HIT_EFFORT = 8,
+    /* Padding to a small alignment keeps the next block aligned too. */
+    MAX_PADDING_UNIT = 4096,
+};
+
+/* Blocks that the front may hand to any equal request of their stream. */
+static bool is_ordinary(const struct order *order)
+{
+    return order->call.stream && order->call.capture == CU_CAPTURE_NONE && !order->address &&
+           order->kind != SPACE_CONTIGUOUS;
+}
+
+ebb_status ebb_order_admit(struct order *order)
+{
+    if (order->scope->asleep)
+        return ebb_fail(EBB_ERR_STATE, "cannot allocate in \"%s\": it is asleep",
+                        order->scope->tag);
+    order->over_owner_limit = !ebb_ledger_admits(order->pool, order->owner, order->bytes);
+    return EBB_OK;
+}
+
+void ebb_order_fulfil(struct order *order, struct range *block)
+{
+    ebb_pool *pool = order->pool;
+
+    block->kind = RANGE_LIVE;
+    block->fences = (struct fences){0};
+    block->requested = order->bytes;
+    block->stream = order->call.handle;
+    block->owner = order->owner->index;
+    block->home = NO_STREAM;
+    order->scope->blocks++;
+    order->result = block->addr;
+    ebb_index_add(&pool->index, block);
+    ebb_ledger_charge(pool, block);
+
+    /* Observers must see every call, and a spilled block must not pass for device memory. */
+    if (pool->observed & (EBB_EVENT_ALLOC | EBB_EVENT_FREE))
+        ebb_notify_block(pool, EBB_EVENT_ALLOC, block, order->call.handle, !order->call.stream);
+    else if (is_ordinary(order) && block->extent->space->kind == order->kind)
+        ebb_front_remember(pool, order->call.stream, block);
+}
+
+static struct range *fit_in(struct space *space, uint16_t home, const struct order *order,
+                            size_t effort)
+{
+    struct bins *bins = space_bins(space, home);
+    struct range *range = bins ? ebb_bins_fit(bins, order->span, effort) : NULL;
+
+    if (!range)
+        return NULL;
+    bool fits = align_up(range->addr, order->alignment) + order->span <= range_end(range);
+    if (space->whole_only)
+        return fits && range->bytes == order->span ? range : NULL;
+    return fits ? range : ebb_bins_fit(bins, order->span + order->alignment - BLOCK_UNIT, effort);
+}
+
+ebb_status ebb_order_hit(struct order *order, enum space_kind kind, bool thorough)
+{
+    struct space *space = order->scope->spaces[kind];
+    size_t effort = thorough ? SIZE_MAX : HIT_EFFORT;
+
+    EBB_TRY(ebb_order_admit(order));
+    if (!space || order->over_owner_limit)
+        return EBB_OK;
+    struct range *range = fit_in(space, order->home, order, effort);
+    if (!range && order->home != HOME_READY)
+        range = fit_in(space, HOME_READY, order, effort);
+    if (!range)
+        return EBB_OK;
+    EBB_TRY(ebb_ranges_reserve(&order->pool->ranges, 2));
+    uintptr_t start = align_up(range->addr, order->alignment);
+    ebb_order_fulfil(order, ebb_range_carve(range, start, start + order->span));
+    return EBB_OK;
+}
+
+static ebb_status check_request(const ebb_pool *pool, const ebb_request *request)
+{
+    size_t alignment = request->alignment;
+
+    if (request->bytes > EBB_MAX_BYTES)
+        return ebb_fail(EBB_ERR_OVERFLOW, "%zu bytes overflow the largest size, 64 TiB",
+                        request->bytes);
+    if (alignment && (!is_power_of_two(alignment) || alignment > MAX_ALIGNMENT))
+        return ebb_fail(EBB_ERR_INVALID, "alignment %zu is not a power of two up to 1 GiB",
+                        alignment);
+    if (request->flags & ~(uint64_t)KNOWN_FLAGS)
+        return ebb_fail(EBB_ERR_INVALID, "unknown request flags %#llx",
+                        (unsigned long long)request->flags);
+    if ((request->owner && request->owner->pool != pool) ||
+        (request->scope && request->scope->pool != pool))
+        return ebb_fail(EBB_ERR_INVALID, "the request's owner or scope belongs to another pool");
+    if (request->address &&
+        (!request->scope || (uintptr_t)request->address % max_size(alignment, BLOCK_UNIT)))
+        return ebb_fail(EBB_ERR_INVALID, "address %p needs a scope, and has to be aligned",
+                        request->address);
+    if (request->flags & EBB_ALLOC_CONTIGUOUS &&
+        (pool->source.acquire || request->address ||
+         (request->scope && request->scope->flags & EBB_SCOPE_HOST)))
+        return ebb_fail(EBB_ERR_UNSUPPORTED, "a contiguous block cannot lie at a given address, "
+                                             "in a host scope or in a foreign source");
+    return EBB_OK;
+}
+
+static void choose_class(struct order *order)
+{
+    const ebb_pool *pool = order->pool;
+
+    order->span = align_up(order->bytes, min_size(order->alignment, MAX_PADDING_UNIT));
+    bool small = max_size(order->span, order->alignment) <= SMALL_BLOCK_BYTES;
+    if (order->flags & EBB_ALLOC_CONTIGUOUS) {
+        order->kind = SPACE_CONTIGUOUS;
+        order->span = align_up(order->span, pool->device.granularity);
+    } else if (order->scope->flags & EBB_SCOPE_HOST) {
+        order->kind = small ? SPACE_HOST_SMALL : SPACE_HOST_LARGE;
+    } else {
+        order->kind = small ? SPACE_SMALL : SPACE_LARGE;
+    }
+    if (pool->source.no_split)
+        order->span = round_up(order->span, pool->source.segment_bytes);
+}
+
+/* A graph runs later and on any stream, so only its own scope's pending frees are safe for it. */
+static ebb_status join_capture(struct order *order)
+{
+    struct capture *capture;
+
+    order->donor_home = NO_STREAM;
+    if (order->call.capture == CU_CAPTURE_INVALIDATED)
+        return EBB_OK;
+    EBB_TRY(ebb_capture_of(order->pool, order->call.handle, &capture));
+    pool_lock(order->pool);
+    ebb_status status = ebb_capture_scope(capture, &order->scope);
+    pool_unlock(order->pool);
+    return status;
+}
+
+static ebb_status serve(struct order *order)
+{
+    ebb_pool *pool = order->pool;
+    struct stream *stream = order->call.stream;
+
+    if (is_ordinary(order) && front_take(stream, order))
+        return EBB_OK;
+    if (stream) {
+        order->home = stream->index;
+        order->donor_home = pool->flags & EBB_POOL_NO_ALIASES ? NO_STREAM : stream->index;
+    }
+    if (order->call.capture != CU_CAPTURE_NONE)
+        EBB_TRY(join_capture(order));
+    if (!order->address) {
+        pool_lock(pool);
+        /* A parked large block would hide the best fit. */
+        if (stream && stream->parked && order->span > SMALL_BLOCK_BYTES)
+            ebb_front_drain(pool, stream, SMALL_BLOCK_BYTES);
+        ebb_status status = ebb_order_hit(order, order->kind, false);
+        pool_unlock(pool);
+        if (status != EBB_OK || order->result)
+            return status;
+    }
+    return ebb_order_serve_slowly(order);
+}
+
+static ebb_status allocate(ebb_pool *pool, const ebb_request *request, void **out)
+{
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(check_request(pool, request));
+    if (request->bytes == 0)
+        return EBB_OK;
+
+    struct order order = {
+        .pool = pool,
+        .bytes = request->bytes,
+        .alignment = max_size(request->alignment, BLOCK_UNIT),
+        .flags = request->flags,
+        .address = (uintptr_t)request->address,
+        .owner = request->owner ? request->owner : pool->default_owner,
+        .scope = request->scope ? request->scope : &pool->base_scope,
+    };
+    choose_class(&order);
+    if (!(order.flags & EBB_ALLOC_READY))
+        EBB_TRY(
+            ebb_stream_enter(&pool->streams, pool->device.ordinal, request->stream, &order.call));
+    ebb_status status = serve(&order);
+    stream_leave(&order.call);
+    *out = (void *)order.result;
+    return status;
+}
+
+ebb_status ebb_alloc(ebb_pool *pool, size_t bytes, ebb_stream stream, void **out)
+{
+    EBB_REQUIRE(out);
+    *out = NULL;
+    return allocate(pool, &(ebb_request){.bytes = bytes, .stream = stream}, out);
+}
+
+ebb_status ebb_alloc_with(ebb_pool *pool, const ebb_request *request, void **out)
+{
+    ebb_request known;
+
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE(request);
+    if (request->struct_size != sizeof known) {
+        EBB_TRY(ebb_struct_read(&known, sizeof known, request, "ebb_request"));
+        request = &known;
+    }
+    return allocate(pool, request, out);
+}

@@ -1,0 +1,221 @@
+/* What each captured graph keeps: its scopes, and outside blocks that were freed in it. */
+#include "pool/pool.h"
+
+#include <stdlib.h>
+
+struct capture {
+    ebb_pool *pool;
+    uint64_t id;
+    atomic_uint holders; /* the pool and the graph; either may go first */
+    ebb_scope **scopes;
+    size_t scope_count;
+    size_t scope_capacity;
+    struct range **blocks;
+    size_t block_count;
+    size_t block_capacity;
+    struct list link;
+};
+
+/* Also the graph's destructor, which may call neither the driver nor the pool. */
+static void drop_holder(void *data)
+{
+    struct capture *capture = data;
+
+    if (--capture->holders == 0)
+        free(capture);
+}
+
+static struct capture *find(ebb_pool *pool, uint64_t id)
+{
+    struct capture *found = NULL;
+
+    pool_lock(pool);
+    for (struct list *node = pool->captures.prev; node != &pool->captures && !found;
+         node = node->prev)
+        if (LIST_ITEM(node, struct capture, link)->id == id)
+            found = LIST_ITEM(node, struct capture, link);
+    pool_unlock(pool);
+    return found;
+}
+
+static ebb_status attach(ebb_pool *pool, uint64_t id, cu_graph graph, struct capture **out)
+{
+    const struct driver *driver = pool->device.driver;
+    struct capture *capture = ebb_host_alloc(1, sizeof *capture);
+    cu_user_object object;
+
+    if (!capture)
+        return ebb_fail_host();
+    capture->pool = pool;
+    capture->id = id;
+    capture->holders = 2;
+    cu_result result =
+        driver->user_object_create(&object, capture, drop_holder, 1, CU_USER_OBJECT_NO_SYNC);
+    if (result != CU_OK) {
+        free(capture);
+        return ebb_driver_fail(driver, result, "cuUserObjectCreate");
+    }
+    result = driver->graph_retain(graph, object, 1, CU_USER_OBJECT_MOVE);
+    if (result != CU_OK) {
+        driver->user_object_release(object, 1);
+        drop_holder(capture);
+        return ebb_driver_fail(driver, result, "cuGraphRetainUserObject");
+    }
+    pool_lock(pool);
+    list_append(&pool->captures, &capture->link);
+    pool_unlock(pool);
+    *out = capture;
+    return EBB_OK;
+}
+
+static ebb_status find_or_attach(ebb_pool *pool, cu_stream stream, struct capture **out)
+{
+    const struct driver *driver = pool->device.driver;
+    int capturing = CU_CAPTURE_NONE;
+    uint64_t id;
+    cu_graph graph;
+
+    EBB_TRY(ebb_driver_status(driver,
+                              driver->capture_info(stream, &capturing, &id, &graph, NULL, NULL),
+                              "cuStreamGetCaptureInfo"));
+    if (capturing != CU_CAPTURE_ACTIVE)
+        return ebb_fail(EBB_ERR_STATE, "the stream's capture ended during the call");
+    if ((*out = find(pool, id)))
+        return EBB_OK;
+    pthread_mutex_lock(&pool->slow_lock);
+    ebb_status status = (*out = find(pool, id)) ? EBB_OK : attach(pool, id, graph, out);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status;
+}
+
+ebb_status ebb_capture_of(ebb_pool *pool, cu_stream stream, struct capture **out)
+{
+    struct driver_guard guard;
+
+    EBB_TRY(pool_enter_driver(pool, &guard));
+    ebb_status status = find_or_attach(pool, stream, out);
+    ebb_driver_leave(&guard);
+    return status;
+}
+
+/* Gives ranges that were freed in captures an ordinary ticket, later than any that they hide. */
+static void release_captives(ebb_scope *scope, bool mixed_only)
+{
+    uint64_t ticket = scope->pool->streams.ticket;
+
+    for (int kind = 0; kind < SPACE_KIND_COUNT; kind++) {
+        if (!scope->spaces[kind])
+            continue;
+        LIST_EACH(struct extent, extent, &scope->spaces[kind]->extents, link)
+            for (struct range *range = extent->first; range; range = range->next)
+                if (range->fences.ticket == CAPTIVE &&
+                    (!mixed_only || (range->kind == RANGE_FREE && range->home == HOME_MIXED)))
+                    range->fences.ticket = ticket;
+    }
+}
+
+static bool keeps(const struct capture *capture, const ebb_scope *scope)
+{
+    for (size_t i = 0; i < capture->scope_count; i++)
+        if (capture->scopes[i] == scope)
+            return true;
+    return false;
+}
+
+static ebb_status make_room_for_scope(struct capture *capture)
+{
+    return ebb_host_grow(&capture->scopes, &capture->scope_capacity, capture->scope_count + 1,
+                         sizeof(ebb_scope *))
+               ? EBB_OK
+               : ebb_fail_host();
+}
+
+static ebb_status keep_scope(struct capture *capture, ebb_scope *scope)
+{
+    if (keeps(capture, scope))
+        return EBB_OK;
+    EBB_TRY(make_room_for_scope(capture));
+    /* The earlier capture has ended, and so has joined the streams that it forked. */
+    if (scope->graphs++)
+        release_captives(scope, true);
+    capture->scopes[capture->scope_count++] = scope;
+    return EBB_OK;
+}
+
+ebb_status ebb_capture_scope(struct capture *capture, ebb_scope **scope)
+{
+    const ebb_scope *named = *scope;
+
+    if (named->flags & EBB_SCOPE_SHARED_BY_GRAPHS)
+        return keep_scope(capture, *scope);
+    for (size_t i = 0; i < capture->scope_count; i++) {
+        *scope = capture->scopes[i];
+        if (ebb_capture_made(capture, *scope) && (*scope)->parent_id == named->id)
+            return EBB_OK;
+    }
+    EBB_TRY(make_room_for_scope(capture));
+    EBB_TRY(ebb_scope_new(capture->pool, named->flags & EBB_SCOPE_HOST, named->tag, scope));
+    (*scope)->closed = true;
+    (*scope)->made_by = capture;
+    (*scope)->parent_id = named->id;
+    return keep_scope(capture, *scope);
+}
+
+bool ebb_capture_made(const struct capture *capture, const ebb_scope *scope)
+{
+    return scope->made_by == capture;
+}
+
+ebb_status ebb_capture_keep(struct capture *capture, struct range *block, bool *captive)
+{
+    ebb_scope *scope = block->extent->space->scope;
+
+    *captive = !block->pins && (keeps(capture, scope) ||
+                                (!scope->closed && scope->flags & EBB_SCOPE_SHARED_BY_GRAPHS));
+    if (*captive)
+        return keep_scope(capture, scope);
+    if (!ebb_host_grow(&capture->blocks, &capture->block_capacity, capture->block_count + 1,
+                       sizeof(struct range *)))
+        return ebb_fail_host();
+    capture->blocks[capture->block_count++] = block;
+    block->graphs++;
+    return EBB_OK;
+}
+
+static void end_capture(struct capture *capture)
+{
+    for (size_t i = 0; i < capture->block_count; i++) {
+        capture->blocks[i]->graphs--;
+        ebb_block_let_go(capture->pool, capture->blocks[i]);
+    }
+    for (size_t i = 0; i < capture->scope_count; i++) {
+        ebb_scope *scope = capture->scopes[i];
+
+        if (ebb_capture_made(capture, scope))
+            scope->made_by = NULL;
+        if (--scope->graphs == 0)
+            release_captives(scope, false);
+    }
+    free(capture->blocks);
+    free(capture->scopes);
+    list_remove(&capture->link);
+    drop_holder(capture);
+}
+
+void ebb_captures_sweep(ebb_pool *pool, bool all)
+{
+    LIST_EACH(struct capture, capture, &pool->captures, link)
+        if (all || capture->holders == 1)
+            end_capture(capture);
+}
+
+bool ebb_captures_ending(ebb_pool *pool, bool give_up)
+{
+    bool ending = false;
+
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link) {
+        ending |= scope->just_closed && scope->graphs;
+        scope->just_closed &= !give_up;
+    }
+    return ending;
+}

@@ -1,0 +1,174 @@
+/* Recounts the pool from its ranges, and compares that with the rest of its bookkeeping. */
+#include "pool/pool.h"
+
+#define RULE(condition, addr)                                                                      \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return ebb_fail(EBB_ERR_CORRUPT, "the pool is inconsistent at %p: not (%s)",           \
+                            (void *)(addr), #condition);                                           \
+    } while (0)
+
+struct tally {
+    size_t kinds[RANGE_KEPT + 1];
+    size_t owner_bytes[EBB_MAX_OWNERS];
+    size_t owner_blocks[EBB_MAX_OWNERS];
+    /* Each mapping adds its share of its chunk. */
+    double physical[LOCATION_COUNT];
+    size_t asleep_bytes;
+    size_t reserved_bytes;
+    size_t binned;
+    size_t listed_bare;
+};
+
+static ebb_status check_block(const ebb_pool *pool, const struct range *block, struct tally *tally)
+{
+    RULE(ebb_index_block(&pool->index, block->addr) == block, block->addr);
+    RULE(ebb_index_block_around(&pool->index, range_end(block) - 1) == block, block->addr);
+    RULE(block->requested && block->requested <= block->bytes, block->addr);
+    if (block->kind == RANGE_KEPT) {
+        RULE(block->pins || block->graphs, block->addr);
+    } else {
+        tally->owner_bytes[block->owner] += block->requested;
+        tally->owner_blocks[block->owner]++;
+    }
+    return EBB_OK;
+}
+
+static ebb_status check_backing(const struct range *range)
+{
+    const struct extent *extent = range->extent;
+
+    if (range->kind == RANGE_BARE) {
+        RULE(!range->next || range->next->kind != RANGE_BARE, range->addr);
+        RULE(!extent_mapping(extent, range->addr), range->addr);
+        RULE(!extent_mapping(extent, range_end(range) - 1), range->addr);
+        return EBB_OK;
+    }
+    for (uintptr_t at = range->addr; at < range_end(range);) {
+        const struct mapping *mapping = extent_mapping(extent, at);
+
+        RULE(mapping && mapping->addr <= at && at < mapping_end(mapping), at);
+        RULE(range->kind != RANGE_FREE || !mapping->exposed, at);
+        RULE(range->kind != RANGE_WITHHELD || mapping->exposed, at);
+        RULE(range->kind != RANGE_STALE ||
+                 (mapping->addr == range->addr && mapping->bytes == range->bytes),
+             at);
+        at = mapping_end(mapping);
+    }
+    return EBB_OK;
+}
+
+static ebb_status count_mapping(const ebb_pool *pool, const struct extent *extent,
+                                const struct mapping *mapping, struct tally *tally)
+{
+    const struct chunk *chunk = mapping->chunk;
+
+    if (chunk) {
+        RULE(chunk->bytes == mapping->bytes && chunk->mapping_count, mapping->addr);
+        tally->physical[chunk->location] += (double)chunk->bytes / chunk->mapping_count;
+    } else if (pool->source.acquire) {
+        tally->physical[ON_DEVICE] += (double)mapping->bytes;
+    } else {
+        RULE(extent->space->scope->asleep, mapping->addr);
+        tally->asleep_bytes += mapping->bytes;
+    }
+    return EBB_OK;
+}
+
+static ebb_status check_extent(const ebb_pool *pool, const struct extent *extent,
+                               struct tally *tally)
+{
+    uintptr_t at = extent->base;
+
+    for (const struct range *range = extent->first; range; range = range->next) {
+        RULE(range->addr == at && range->bytes && range->bytes % BLOCK_UNIT == 0, at);
+        RULE(range->extent == extent && (!range->next || range->next->prev == range), at);
+        RULE(range->kind != RANGE_LOOSE, at);
+        RULE(range->fences.ticket != CAPTIVE || extent->space->scope->graphs, at);
+        EBB_TRY(check_backing(range));
+        if (range_is_block(range))
+            EBB_TRY(check_block(pool, range, tally));
+        EACH_MAPPING(mapping, range)
+            if (mapping->addr >= range->addr)
+                EBB_TRY(count_mapping(pool, extent, mapping, tally));
+        tally->kinds[range->kind]++;
+        at += range->bytes;
+    }
+    RULE(at == extent->base + extent->bytes, at);
+    tally->reserved_bytes += extent->bytes;
+    return EBB_OK;
+}
+
+static ebb_status check_space(struct space *space, struct tally *tally)
+{
+    size_t home = HOME_READY;
+
+    do {
+        struct bins *bins = space_bins(space, home);
+
+        for (struct range *range = ebb_bins_first(bins, 0); range;
+             range = ebb_bins_next(bins, range)) {
+            RULE(range->kind == RANGE_FREE && range->extent->space == space, range->addr);
+            RULE(range->home == home, range->addr);
+            RULE(home == HOME_MIXED || fences_are_only(&range->fences, range->home), range->addr);
+            tally->binned++;
+        }
+    } while (space_next_home(space, &home));
+    LIST_EACH(struct range, range, &space->bare, link) {
+        RULE(range->kind == RANGE_BARE, range->addr);
+        tally->listed_bare++;
+    }
+    return EBB_OK;
+}
+
+static ebb_status check_ledger(ebb_pool *pool, struct tally *tally)
+{
+    const ebb_stats *now = &pool->ledger.now;
+    size_t live_bytes = 0;
+
+    for (size_t i = 0; i < now->owner_count; i++) {
+        RULE(pool->ledger.owners[i]->live_bytes == tally->owner_bytes[i], 0);
+        RULE(pool->ledger.owners[i]->live_blocks == tally->owner_blocks[i], 0);
+        live_bytes += tally->owner_bytes[i];
+    }
+    LIST_EACH(struct chunk, chunk, &pool->unreleased, link)
+        tally->physical[chunk->location] += (double)chunk->bytes;
+    RULE(now->live_bytes == live_bytes, 0);
+    RULE(now->live_blocks == tally->kinds[RANGE_LIVE] + tally->kinds[RANGE_FREEING], 0);
+    RULE(pool->index.count == now->live_blocks + tally->kinds[RANGE_KEPT], 0);
+    RULE(now->held_bytes == round_down((size_t)tally->physical[ON_DEVICE] + 1, BLOCK_UNIT), 0);
+    RULE(now->host_bytes == round_down((size_t)tally->physical[ON_HOST] + 1, BLOCK_UNIT), 0);
+    RULE(now->asleep_bytes == tally->asleep_bytes, 0);
+    RULE(now->reserved_bytes == tally->reserved_bytes, 0);
+    return EBB_OK;
+}
+
+static ebb_status check(ebb_pool *pool)
+{
+    struct tally tally = {0};
+    size_t listed_stale = 0;
+
+    for (size_t i = 0; i < pool->index.extent_count; i++)
+        EBB_TRY(check_extent(pool, pool->index.extents[i], &tally));
+    EACH_SPACE(space, pool)
+        EBB_TRY(check_space(space, &tally));
+    LIST_EACH(struct range, range, &pool->stale, link) {
+        RULE(range->kind == RANGE_STALE, range->addr);
+        listed_stale++;
+    }
+    RULE(tally.binned == tally.kinds[RANGE_FREE], 0);
+    RULE(tally.listed_bare == tally.kinds[RANGE_BARE], 0);
+    RULE(listed_stale == tally.kinds[RANGE_STALE], 0);
+    return check_ledger(pool, &tally);
+}
+
+ebb_status ebb_pool_check(ebb_pool *pool)
+{
+    EBB_REQUIRE_POOL(pool);
+    pthread_mutex_lock(&pool->slow_lock);
+    pool_lock(pool);
+    ebb_status status = check(pool);
+    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status;
+}

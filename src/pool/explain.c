@@ -1,0 +1,115 @@
+/* The out-of-memory message. */
+#include "pool/front.h"
+
+#define SIZE(bytes) (ebb_size_text(bytes).text)
+
+enum { OWNERS_NAMED = 8 };
+
+static void describe_pool(const ebb_pool *pool)
+{
+    const ebb_stats *now = &pool->ledger.now;
+
+    ebb_append_error(" The pool holds %s", SIZE(now->held_bytes));
+    if (now->limit_bytes != EBB_NO_LIMIT)
+        ebb_append_error(" of its limit of %s", SIZE(now->limit_bytes));
+    ebb_append_error(", and %s is live in %zu blocks", SIZE(now->live_bytes), now->live_blocks);
+}
+
+/* Owners share chunks, so what one holds is its live bytes; the rest is told apart below. */
+static void describe_owners(const ebb_pool *pool)
+{
+    const struct ledger *ledger = &pool->ledger;
+    bool named[EBB_MAX_OWNERS] = {0};
+    size_t unnamed = ledger->now.live_bytes;
+
+    for (unsigned rank = 0; rank < OWNERS_NAMED && unnamed; rank++) {
+        const ebb_owner *largest = NULL;
+        for (size_t i = 0; i < ledger->now.owner_count; i++)
+            if (!named[i] && (!largest || ledger->owners[i]->live_bytes > largest->live_bytes))
+                largest = ledger->owners[i];
+        if (!largest)
+            break;
+        named[largest->index] = true;
+        unnamed -= largest->live_bytes;
+        ebb_append_error("%s %s %s", rank ? "," : ":", largest->name, SIZE(largest->live_bytes));
+    }
+    if (unnamed)
+        ebb_append_error(", others %s", SIZE(unnamed));
+    ebb_append_error(".");
+}
+
+static size_t free_bytes_in(struct space *space)
+{
+    size_t home = HOME_READY;
+    size_t bytes = 0;
+
+    do {
+        struct bins *bins = space_bins(space, home);
+        for (struct range *range = ebb_bins_first(bins, 0); range;
+             range = ebb_bins_next(bins, range))
+            bytes += range->bytes;
+    } while (space_next_home(space, &home));
+    return bytes;
+}
+
+static void describe_remainder(ebb_pool *pool)
+{
+    const ebb_stats *now = &pool->ledger.now;
+    size_t kept = 0;
+    size_t other = 0;
+
+    EACH_SPACE(space, pool)
+        if (!space->scope->asleep)
+            *(scope_keeps_backed(space->scope) ? &kept : &other) += free_bytes_in(space);
+    if (kept)
+        ebb_append_error(" %s is free but kept for CUDA graphs and scopes.", SIZE(kept));
+    if (other)
+        ebb_append_error(" %s is free but too little, beside live blocks or behind queued work.",
+                         SIZE(other));
+    if (now->host_bytes || pool->spill_bytes)
+        ebb_append_error(" %s is spilled to the host, of %s allowed.", SIZE(now->host_bytes),
+                         SIZE(pool->spill_bytes));
+    if (now->asleep_bytes)
+        ebb_append_error(" %s is asleep.", SIZE(now->asleep_bytes));
+}
+
+ebb_status ebb_order_explain(const struct order *order, bool timed_out)
+{
+    ebb_pool *pool = order->pool;
+    const ebb_owner *owner = order->owner;
+    size_t card_free;
+    size_t card_total;
+    bool card_known = ebb_pool_device_memory(pool, &card_free, &card_total) == EBB_OK;
+
+    pool_lock(pool);
+    ebb_fronts_drain(pool);
+    pool->ledger.now.failed_allocations++;
+    ebb_notify(pool, (ebb_event){.kind = EBB_EVENT_OUT_OF_MEMORY,
+                                 .bytes = order->bytes,
+                                 .stream = order->call.handle,
+                                 .owner = owner->name,
+                                 .scope_id = order->scope->id,
+                                 .any_stream = !order->call.stream});
+    ebb_set_error("out of memory on device %d: %s asked for %s", pool->device.ordinal, owner->name,
+                  SIZE(order->bytes));
+    if (order->over_owner_limit)
+        ebb_append_error(", and has %s live of its own limit of %s", SIZE(owner->live_bytes),
+                         SIZE(owner->limit_bytes));
+    else if (pool->source.acquire)
+        ebb_append_error(" from a foreign allocator");
+    ebb_append_error(".");
+    describe_pool(pool);
+    describe_owners(pool);
+    describe_remainder(pool);
+    if (card_known) {
+        size_t used = card_total - card_free;
+        ebb_append_error(" The card has %s free of %s; %s is used outside the pool, by contexts, "
+                         "libraries and other processes.",
+                         SIZE(card_free), SIZE(card_total),
+                         SIZE(used - min_size(used, pool->ledger.now.held_bytes)));
+    }
+    pool_unlock(pool);
+    if (timed_out)
+        ebb_append_error(" Queued work on freed memory did not end within the wait timeout.");
+    return EBB_ERR_NO_MEMORY;
+}

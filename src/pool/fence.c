@@ -1,0 +1,298 @@
+/* Records and queries the events behind each stream's epochs. */
+#include "base/status.h"
+#include "pool/stream.h"
+
+static struct epoch *epoch_at(struct stream *stream, unsigned position)
+{
+    return &stream->epochs[(stream->first_epoch + position) % MAX_EPOCHS];
+}
+
+static cu_result record_on(const struct driver *driver, struct stream *stream, cu_event event)
+{
+    if (stream->kind == STREAM_CONTEXT)
+        return driver->context_record_event(stream->context, event);
+    /*
+     * Any use of the legacy stream breaks a blocking stream's capture. A blocking stream of our
+     * own runs behind the legacy stream too, and breaks nothing.
+     */
+    if (stream->kind == STREAM_DEFAULT && !stream->handle) {
+        cu_stream proxy;
+        cu_result result = driver->stream_create(&proxy, CU_BLOCKING_STREAM);
+        if (result != CU_OK)
+            return result;
+        stream->handle = proxy;
+    }
+    return driver->event_record(event, stream->handle);
+}
+
+/* Records the open epoch's event, again if it has been. Needs the event lock. */
+static ebb_status record(const struct driver *driver, struct stream *stream)
+{
+    cu_event *event = &epoch_at(stream, stream->sealed_count)->event;
+    struct driver_guard guard;
+    cu_event created;
+    ebb_status status = EBB_OK;
+
+    if (*event && stream->kind == STREAM_CREATED) {
+        cu_result result = driver->event_record(*event, stream->handle);
+        if (result != CU_ERR_INVALID_CONTEXT)
+            return ebb_driver_status(driver, result, "cuEventRecord");
+    }
+    EBB_TRY(ebb_driver_enter(driver, stream->context, &guard));
+    if (!*event) {
+        status = ebb_driver_status(driver, driver->event_create(&created, CU_EVENT_NO_TIMING),
+                                   "cuEventCreate");
+        *event = status == EBB_OK ? created : NULL;
+    }
+    if (status == EBB_OK)
+        status = ebb_driver_status(driver, record_on(driver, stream, *event), "cuEventRecord");
+    ebb_driver_leave(&guard);
+    return status;
+}
+
+static ebb_status synchronize(const struct driver *driver, cu_context context)
+{
+    struct driver_guard guard;
+
+    EBB_TRY(ebb_driver_enter(driver, context, &guard));
+    cu_result result = driver->context_synchronize();
+    ebb_driver_leave(&guard);
+    return ebb_driver_status(driver, result, "cuCtxSynchronize");
+}
+
+ebb_status ebb_fence_and_lock(struct stream_table *table, const struct stream_call *call,
+                              uint64_t *ticket)
+{
+    const struct driver *driver = table->device->driver;
+    struct stream *stream = call->stream;
+
+    if (stream->long_lived || call->capture != CU_CAPTURE_NONE) {
+        spin_lock(&stream->lock);
+        *ticket = stream_take_ticket(table, stream, false);
+        return EBB_OK;
+    }
+    if (stream->kind == STREAM_CONTEXT && !driver->context_record_event) {
+        EBB_TRY(synchronize(driver, stream->context));
+        spin_lock(&stream->lock);
+        *ticket = 0;
+        return EBB_OK;
+    }
+    pthread_mutex_lock(&stream->event_lock);
+    ebb_status status = record(driver, stream);
+    if (status == EBB_OK) {
+        spin_lock(&stream->lock);
+        *ticket = stream_take_ticket(table, stream, true);
+    }
+    pthread_mutex_unlock(&stream->event_lock);
+    return status;
+}
+
+ebb_status ebb_fence(struct stream_table *table, const struct stream_call *call,
+                     struct fences *fences)
+{
+    uint64_t ticket;
+
+    EBB_TRY(ebb_fence_and_lock(table, call, &ticket));
+    spin_unlock(&call->stream->lock);
+    ebb_fences_add(fences, call->stream->index, ticket);
+    return EBB_OK;
+}
+
+static void reopen(struct stream *stream, uint64_t ticket)
+{
+    spin_lock(&stream->lock);
+    stream->open_ticket = ticket;
+    stream->unrecorded = true;
+    spin_unlock(&stream->lock);
+}
+
+static bool may_be_capturing(const struct driver *driver, const struct stream *stream)
+{
+    int capture = CU_CAPTURE_NONE;
+
+    return stream->kind == STREAM_CREATED &&
+           (driver->is_capturing(stream->handle, &capture) != CU_OK || capture != CU_CAPTURE_NONE);
+}
+
+/* Closes the open epoch to new frees, before its event is recorded behind them. */
+static uint64_t close_epoch(struct stream_table *table, struct stream *stream, bool *unrecorded)
+{
+    spin_lock(&stream->lock);
+    uint64_t ticket = stream->open_ticket;
+    *unrecorded = stream->unrecorded;
+    stream->open_ticket = NO_TICKET;
+    stream->unrecorded = false;
+    if (ticket != NO_TICKET)
+        table->ticket++;
+    spin_unlock(&stream->lock);
+    return ticket;
+}
+
+static void push_epoch(struct stream *stream, uint64_t ticket)
+{
+    struct epoch *open = epoch_at(stream, stream->sealed_count);
+
+    if (stream->sealed_count < MAX_EPOCHS - 1) {
+        open->ticket = ticket;
+        stream->sealed_count++;
+        return;
+    }
+    /* The ring is full: the newest epoch grows, and takes the later event. */
+    struct epoch *newest = epoch_at(stream, stream->sealed_count - 1);
+    cu_event later = open->event;
+    open->event = newest->event;
+    newest->event = later;
+}
+
+/* Needs the event lock. `exists` says that the stream's handle may be used. */
+static ebb_status seal(struct stream_table *table, struct stream *stream, bool exists,
+                       bool *recorded_now)
+{
+    const struct driver *driver = table->device->driver;
+    uint64_t ticket = close_epoch(table, stream, recorded_now);
+    ebb_status status = EBB_OK;
+
+    if (ticket == NO_TICKET)
+        return EBB_OK;
+    /* Another thread may begin a capture at any time, so look again afterwards. */
+    if (*recorded_now &&
+        (!exists || may_be_capturing(driver, stream) ||
+         (status = record(driver, stream)) != EBB_OK || may_be_capturing(driver, stream))) {
+        *recorded_now = false;
+        reopen(stream, ticket);
+        return status;
+    }
+    push_epoch(stream, ticket);
+    return EBB_OK;
+}
+
+ebb_status ebb_stream_seal(struct stream_table *table, const struct stream_call *call)
+{
+    bool recorded_now;
+
+    pthread_mutex_lock(&call->stream->event_lock);
+    ebb_status status = seal(table, call->stream, true, &recorded_now);
+    pthread_mutex_unlock(&call->stream->event_lock);
+    return status;
+}
+
+static void pop_epoch(struct stream *stream)
+{
+    stream->first_epoch = (stream->first_epoch + 1) % MAX_EPOCHS;
+    stream->sealed_count--;
+    spin_lock(&stream->lock);
+    stream->oldest_pending =
+        stream->sealed_count ? epoch_at(stream, 0)->ticket : stream->open_ticket;
+    spin_unlock(&stream->lock);
+}
+
+static ebb_status query(const struct driver *driver, struct stream *stream, unsigned grace)
+{
+    while (stream->sealed_count) {
+        struct epoch *oldest = epoch_at(stream, 0);
+        cu_result result = driver->event_query(oldest->event);
+
+        if (result == CU_ERR_NOT_READY) {
+            if (grace-- == 0)
+                break;
+        } else if (result == CU_ERR_CAPTURED_EVENT) {
+            /* A whole capture came and went around the late record. Fence it all again. */
+            stream->sealed_count = 0;
+            reopen(stream, oldest->ticket);
+        } else if (result == CU_OK || result == CU_ERR_DEINITIALIZED) {
+            pop_epoch(stream);
+        } else if (result == CU_ERR_CONTEXT_IS_DESTROYED) {
+            oldest->event = NULL;
+            pop_epoch(stream);
+        } else {
+            return ebb_driver_fail(driver, result, "cuEventQuery");
+        }
+    }
+    return EBB_OK;
+}
+
+static ebb_status poll_stream(struct stream_table *table, struct stream *stream, struct poll how)
+{
+    bool recorded_now;
+
+    EBB_TRY(query(table->device->driver, stream, 0));
+    bool was_idle = stream->sealed_count == 0;
+    EBB_TRY(seal(table, stream, stream->long_lived, &recorded_now));
+    if (!was_idle)
+        return EBB_OK;
+    bool fresh = recorded_now || stream->kind == STREAM_CONTEXT;
+    return query(table->device->driver, stream,
+                 fresh && stream != how.no_grace_for ? how.grace : 0);
+}
+
+ebb_status ebb_streams_poll(struct stream_table *table, struct poll how)
+{
+    ebb_status worst = EBB_OK;
+
+    EACH_STREAM(stream, table) {
+        if (stream->oldest_pending == NO_TICKET)
+            continue;
+        if (how.patient)
+            pthread_mutex_lock(&stream->event_lock);
+        else if (pthread_mutex_trylock(&stream->event_lock) != 0)
+            continue;
+        ebb_status status = poll_stream(table, stream, how);
+        pthread_mutex_unlock(&stream->event_lock);
+        worst = status == EBB_OK ? worst : status;
+    }
+    return worst;
+}
+
+ebb_status ebb_stream_wait_for(struct stream_table *table, const struct stream_call *call,
+                               struct stream *other, uint64_t *ticket)
+{
+    const struct driver *driver = table->device->driver;
+    struct driver_guard guard;
+    cu_result result = CU_OK;
+
+    EBB_TRY(ebb_driver_enter(driver, call->stream->context, &guard));
+    pthread_mutex_lock(&other->event_lock);
+    spin_lock(&other->lock);
+    /* Frees from now on get a later ticket. */
+    uint64_t uncovered = table->ticket++ + 1;
+    *ticket = (other->open_ticket < uncovered ? other->open_ticket : uncovered) - 1;
+    spin_unlock(&other->lock);
+    if (other->sealed_count)
+        result = driver->stream_wait_event(call->handle,
+                                           epoch_at(other, other->sealed_count - 1)->event, 0);
+    pthread_mutex_unlock(&other->event_lock);
+    ebb_driver_leave(&guard);
+    return ebb_driver_status(driver, result, "cuStreamWaitEvent");
+}
+
+static ebb_status settle(struct stream_table *table, struct stream *stream)
+{
+    spin_lock(&stream->lock);
+    bool stranded = stream->unrecorded && !stream->long_lived;
+    spin_unlock(&stream->lock);
+    if (!stranded)
+        return EBB_OK;
+
+    bool unrecorded;
+    uint64_t ticket = close_epoch(table, stream, &unrecorded);
+    ebb_status status = synchronize(table->device->driver, stream->context);
+    if (status != EBB_OK) {
+        reopen(stream, ticket);
+        return status;
+    }
+    push_epoch(stream, ticket);
+    while (stream->sealed_count)
+        pop_epoch(stream);
+    return EBB_OK;
+}
+
+ebb_status ebb_streams_settle(struct stream_table *table)
+{
+    EACH_STREAM(stream, table) {
+        pthread_mutex_lock(&stream->event_lock);
+        ebb_status status = settle(table, stream);
+        pthread_mutex_unlock(&stream->event_lock);
+        EBB_TRY(status);
+    }
+    return EBB_OK;
+}

@@ -1,0 +1,177 @@
+/* Frees a block behind a fence on every stream that may still use it. */
+#include "pool/front.h"
+
+static ebb_status find_base(ebb_pool *pool, void *ptr, struct range **block)
+{
+    EBB_TRY(ebb_block_find(pool, ptr, block));
+    if ((*block)->addr != (uintptr_t)ptr)
+        return ebb_fail(EBB_ERR_INTERIOR_POINTER,
+                        "%p is %zu bytes inside the block at %p; free its base", ptr,
+                        (size_t)((uintptr_t)ptr - (*block)->addr), (void *)(*block)->addr);
+    return EBB_OK;
+}
+
+static void finish(ebb_pool *pool, struct range *block, const struct stream_call *call,
+                   struct fences fences)
+{
+    if (pool->observed & EBB_EVENT_FREE)
+        ebb_notify_block(pool, EBB_EVENT_FREE, block, call->handle,
+                         call->stream->kind == STREAM_CONTEXT);
+    block->fences = fences;
+    ebb_block_end(pool, block);
+}
+
+/* In a capture no event is recorded: the graph keeps the block, or its scope reuses it. */
+static ebb_status fence_block(ebb_pool *pool, struct range *block, const struct stream_call *call,
+                              struct fences *fences)
+{
+    struct capture *capture;
+    bool captive;
+
+    if (call->capture != CU_CAPTURE_ACTIVE)
+        return ebb_fence(&pool->streams, call, fences);
+    EBB_TRY(ebb_capture_of(pool, call->handle, &capture));
+    pool_lock(pool);
+    ebb_status status = ebb_capture_keep(capture, block, &captive);
+    bool predates_capture = !ebb_capture_made(capture, block->extent->space->scope);
+    pool_unlock(pool);
+    EBB_TRY(status);
+    if (captive)
+        ebb_fences_add(fences, call->stream->index, CAPTIVE);
+    return predates_capture ? ebb_fence(&pool->streams, call, fences) : EBB_OK;
+}
+
+static ebb_status fence_uses(ebb_pool *pool, struct range *block, const struct stream *fenced,
+                             struct fences *fences)
+{
+    for (unsigned i = 0; block->uses && i < block->uses->count; i++) {
+        struct stream_call use;
+
+        if (block->uses->streams[i] == fenced)
+            continue;
+        EBB_TRY(ebb_stream_reenter(&pool->streams, block->uses->streams[i], &use));
+        ebb_status status = fence_block(pool, block, &use, fences);
+        stream_leave(&use);
+        EBB_TRY(status);
+    }
+    return EBB_OK;
+}
+
+/* Called with `lock` held, which it drops for the driver calls. */
+static ebb_status free_on_several(ebb_pool *pool, struct range *block,
+                                  const struct stream_call *call, struct fences fences)
+{
+    ebb_status status = EBB_OK;
+
+    block->kind = RANGE_FREEING;
+    pool_unlock(pool);
+    if (call->capture != CU_CAPTURE_NONE)
+        status = fence_block(pool, block, call, &fences);
+    if (status == EBB_OK)
+        status = fence_uses(pool, block, call->stream, &fences);
+    pool_lock(pool);
+    block->kind = RANGE_LIVE;
+    if (status == EBB_OK)
+        finish(pool, block, call, fences);
+    return status;
+}
+
+static ebb_status free_behind(ebb_pool *pool, void *ptr, const struct stream_call *call)
+{
+    struct fences fences = {0};
+    struct range *block;
+
+    if (call->capture == CU_CAPTURE_NONE) {
+        EBB_TRY(ebb_fence_and_lock(&pool->streams, call, &fences.ticket));
+        bool parked = front_park(call->stream, (uintptr_t)ptr, fences.ticket);
+        spin_unlock(&call->stream->lock);
+        if (parked)
+            return EBB_OK;
+        fences.streams[0] = call->stream->index;
+    }
+    pool_lock(pool);
+    ebb_status status = find_base(pool, ptr, &block);
+    if (status == EBB_OK && (block->uses || call->capture != CU_CAPTURE_NONE))
+        status = free_on_several(pool, block, call, fences);
+    else if (status == EBB_OK)
+        finish(pool, block, call, fences);
+    pool_unlock(pool);
+    return status;
+}
+
+/* Destructors run at exit, after the driver has taken everything back. */
+static ebb_status forgive_exit(ebb_pool *pool, ebb_status status)
+{
+    return status == EBB_ERR_DRIVER && ebb_streams_driver_gone(&pool->streams) ? EBB_OK : status;
+}
+
+static ebb_status check_not_null(const void *ptr)
+{
+    return ptr ? EBB_OK : ebb_fail(EBB_ERR_NULL_POINTER, "the pointer to free is null");
+}
+
+ebb_status ebb_free(ebb_pool *pool, void *ptr, ebb_stream stream)
+{
+    struct stream_call call;
+
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(check_not_null(ptr));
+    ebb_status status = ebb_stream_enter(&pool->streams, pool->device.ordinal, stream, &call);
+    if (status == EBB_OK) {
+        status = free_behind(pool, ptr, &call);
+        stream_leave(&call);
+    }
+    return forgive_exit(pool, status);
+}
+
+ebb_status ebb_free_any_stream(ebb_pool *pool, void *ptr)
+{
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(check_not_null(ptr));
+    struct stream_call call = {.stream = pool->streams.context_stream};
+    return forgive_exit(pool, free_behind(pool, ptr, &call));
+}
+
+ebb_status ebb_stream_declare_long_lived(ebb_pool *pool, ebb_stream stream)
+{
+    struct stream_call call;
+
+    EBB_REQUIRE_POOL(pool);
+    if (stream == CU_PER_THREAD_STREAM)
+        return ebb_fail(EBB_ERR_INVALID, "the per-thread stream cannot be long-lived: "
+                                         "it is another stream in each thread");
+    EBB_TRY(ebb_stream_enter(&pool->streams, pool->device.ordinal, stream, &call));
+    if (call.stream->kind == STREAM_CREATED && !atomic_exchange(&call.stream->long_lived, true))
+        call.stream->users++;
+    stream_leave(&call);
+    return EBB_OK;
+}
+
+static ebb_status forget(ebb_pool *pool, const struct stream_call *call)
+{
+    if (call->capture != CU_CAPTURE_NONE)
+        return ebb_fail(EBB_ERR_STATE, "end the stream's capture before ebb_stream_forget");
+    if (call->stream->kind != STREAM_CREATED)
+        return EBB_OK;
+    /* The seal also waits out any thread that is using the handle on the old promise. */
+    bool promised = atomic_exchange(&call->stream->long_lived, false);
+    ebb_status status = ebb_stream_seal(&pool->streams, call);
+    if (promised && status == EBB_OK)
+        call->stream->users--;
+    else if (promised)
+        call->stream->long_lived = true;
+    return status;
+}
+
+ebb_status ebb_stream_forget(ebb_pool *pool, ebb_stream stream)
+{
+    struct stream_call call;
+
+    EBB_REQUIRE_POOL(pool);
+    ebb_status status = ebb_stream_enter(&pool->streams, pool->device.ordinal, stream, &call);
+    if (status == EBB_OK) {
+        status = forget(pool, &call);
+        stream_leave(&call);
+    }
+    return forgive_exit(pool, status);
+}

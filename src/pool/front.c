@@ -1,0 +1,97 @@
+#include "pool/front.h"
+
+/* Empties the slot, and returns its block if that was parked. Needs the stream's `lock`. */
+static struct range *vacate(struct stream *stream, struct front_slot *slot)
+{
+    struct range *block = slot->block;
+    uint64_t ticket = slot->ticket;
+
+    *slot = (struct front_slot){0};
+    if (!block)
+        return NULL;
+    block->home = NO_STREAM;
+    if (!ticket)
+        return NULL;
+    front_count_parked(stream, -1);
+    block->fences = (struct fences){{stream->index}, ticket};
+    return block;
+}
+
+void ebb_front_remember(ebb_pool *pool, struct stream *stream, struct range *block)
+{
+    spin_lock(&stream->lock);
+    struct front_slot *slot = stream->front;
+    while (slot < stream->front + FRONT_SLOTS && slot->addr)
+        slot++;
+    if (slot == stream->front + FRONT_SLOTS)
+        slot = &stream->front[stream->next_slot++ % FRONT_SLOTS];
+    struct range *evicted = vacate(stream, slot);
+    *slot = (struct front_slot){
+        .addr = block->addr,
+        .bytes = block->requested,
+        .owner = pool->ledger.owners[block->owner],
+        .scope = block->extent->space->scope,
+        .block = block,
+    };
+    spin_unlock(&stream->lock);
+    block->home = stream->index;
+    if (evicted)
+        ebb_block_end(pool, evicted);
+}
+
+bool ebb_front_forget(ebb_pool *pool, struct range *block)
+{
+    if (block->home == NO_STREAM)
+        return true;
+    struct stream *stream = pool->streams.streams[block->home];
+    struct front_slot *slot = stream->front;
+
+    spin_lock(&stream->lock);
+    while (slot->block != block)
+        slot++;
+    bool was_parked = vacate(stream, slot) != NULL;
+    spin_unlock(&stream->lock);
+    if (was_parked)
+        ebb_block_end(pool, block);
+    return !was_parked;
+}
+
+static void empty_slots(ebb_pool *pool, struct stream *stream, size_t above_bytes, bool live_too)
+{
+    struct range *parked[FRONT_SLOTS];
+    unsigned count = 0;
+
+    spin_lock(&stream->lock);
+    for (struct front_slot *slot = stream->front; slot < stream->front + FRONT_SLOTS; slot++)
+        if (slot->bytes > above_bytes && (slot->ticket || live_too) &&
+            (parked[count] = vacate(stream, slot)))
+            count++;
+    pool->ledger.now.allocations += stream->front_hits;
+    stream->front_hits = 0;
+    spin_unlock(&stream->lock);
+    for (unsigned i = 0; i < count; i++)
+        ebb_block_end(pool, parked[i]);
+}
+
+void ebb_front_drain(ebb_pool *pool, struct stream *stream, size_t above_bytes)
+{
+    empty_slots(pool, stream, above_bytes, false);
+}
+
+void ebb_fronts_drain(ebb_pool *pool)
+{
+    EACH_STREAM(stream, &pool->streams)
+        if (stream->parked)
+            ebb_front_drain(pool, stream, 0);
+}
+
+void ebb_front_clear(ebb_pool *pool, struct stream *stream)
+{
+    empty_slots(pool, stream, 0, true);
+}
+
+void ebb_fronts_clear(ebb_pool *pool)
+{
+    EACH_STREAM(stream, &pool->streams)
+        ebb_front_clear(pool, stream);
+}

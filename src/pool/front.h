@@ -1,0 +1,67 @@
+/*
+ * A stream's *front* remembers its latest blocks. Freeing one of them on the same stream *parks*
+ * it there, and an equal request takes it again, both under the stream's own lock alone.
+ *
+ * The ledger counts a parked block as live. Taking it again therefore cannot set a new peak, and
+ * whoever needs exact figures, or the memory, drains the fronts first.
+ */
+#ifndef EBB_POOL_FRONT_H
+#define EBB_POOL_FRONT_H
+
+#include "pool/order.h"
+
+static inline void front_count_parked(struct stream *stream, int change)
+{
+    unsigned parked = atomic_load_explicit(&stream->parked, memory_order_relaxed);
+
+    atomic_store_explicit(&stream->parked, parked + (unsigned)change, memory_order_relaxed);
+}
+
+static inline bool front_take(struct stream *stream, struct order *order)
+{
+    if (!atomic_load_explicit(&stream->parked, memory_order_relaxed))
+        return false;
+    spin_lock(&stream->lock);
+    for (struct front_slot *slot = stream->front; slot < stream->front + FRONT_SLOTS; slot++) {
+        if (slot->ticket && slot->bytes == order->bytes && slot->owner == order->owner &&
+            slot->scope == order->scope && !(slot->addr & (order->alignment - 1))) {
+            slot->ticket = 0;
+            front_count_parked(stream, -1);
+            stream->front_hits++;
+            order->result = slot->addr;
+            break;
+        }
+    }
+    spin_unlock(&stream->lock);
+    return order->result != 0;
+}
+
+/* Needs the stream's `lock`. */
+static inline bool front_park(struct stream *stream, uintptr_t addr, uint64_t ticket)
+{
+    for (struct front_slot *slot = stream->front; slot < stream->front + FRONT_SLOTS; slot++) {
+        if (slot->addr == addr && !slot->ticket) {
+            slot->ticket = ticket;
+            front_count_parked(stream, 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The rest need the pool's `lock`. */
+
+void ebb_front_remember(ebb_pool *pool, struct stream *stream, struct range *block);
+
+/* Takes a live block out of its front. If it was parked, ends it and returns false. */
+bool ebb_front_forget(ebb_pool *pool, struct range *block);
+
+/* Ends the stream's parked blocks of more than `above_bytes`. */
+void ebb_front_drain(ebb_pool *pool, struct stream *stream, size_t above_bytes);
+void ebb_fronts_drain(ebb_pool *pool);
+
+/* Drains the front, and forgets its live blocks too. */
+void ebb_front_clear(ebb_pool *pool, struct stream *stream);
+void ebb_fronts_clear(ebb_pool *pool);
+
+#endif

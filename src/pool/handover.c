@@ -1,0 +1,203 @@
+/* Passes free memory from one stream to another. */
+#include "pool/front.h"
+
+static bool is_done(const ebb_pool *pool, struct fences fences, uint16_t home)
+{
+    fences = ebb_fences_pending(&pool->streams, fences);
+    return fences_are_only(&fences, home);
+}
+
+/* Loosens the runs of whole mappings that are done, out of a range that as a whole is not. */
+static void pick_done_mappings(struct range *range, uint16_t home, struct list *picked)
+{
+    ebb_pool *pool = range->extent->space->pool;
+
+    for (uintptr_t top = range_end(range); range->kind == RANGE_FREE && top > range->addr;) {
+        uintptr_t bottom = top;
+        uint64_t ticket = 0;
+        const struct mapping *mapping = NULL;
+
+        while (bottom > range->addr) {
+            mapping = extent_mapping(range->extent, bottom - 1);
+            if (!is_done(pool, mapping_fences(mapping, range->fences), home))
+                break;
+            ticket = max_size(ticket, mapping_fences(mapping, range->fences).ticket);
+            bottom = max_size(mapping->addr, range->addr);
+        }
+        if (bottom < top) {
+            if (ebb_ranges_reserve(&pool->ranges, 2) != EBB_OK)
+                return;
+            struct range *part = ebb_range_carve(range, bottom, top);
+            part->fences.ticket = ticket;
+            list_append(picked, &part->link);
+        }
+        top = bottom == top ? mapping->addr : bottom;
+    }
+}
+
+static void pick(struct space *space, struct bins *bins, uint16_t home, struct list *picked)
+{
+    ebb_pool *pool = space->pool;
+    struct list partly;
+
+    list_init(&partly);
+    for (struct range *range = ebb_bins_first(bins, 0), *next; range; range = next) {
+        next = ebb_bins_next(bins, range);
+        if (range->fences.ticket == CAPTIVE)
+            continue;
+        bool done = is_done(pool, range->fences, home);
+        if (done || range->bytes > pool->ledger.now.chunk_bytes) {
+            ebb_range_loosen(range);
+            list_append(done ? picked : &partly, &range->link);
+        }
+    }
+    /* Carving files ranges in the same bins, so it cannot happen in the loop above. */
+    LIST_EACH(struct range, range, &partly, link) {
+        ebb_range_file_free(range);
+        if (!space->whole_only)
+            pick_done_mappings(range, home, picked);
+    }
+}
+
+static bool borders_on(const struct range *range, uint16_t home)
+{
+    return (range->prev && range->prev->kind == RANGE_FREE && range->prev->home == home) ||
+           (range->next && range->next->kind == RANGE_FREE && range->next->home == home);
+}
+
+void ebb_harvest(struct space *space, uint16_t home)
+{
+    struct list picked;
+
+    list_init(&picked);
+    for (size_t other = HOME_READY; space_next_home(space, &other);)
+        if (other != home)
+            pick(space, space_bins(space, other), home, &picked);
+    LIST_EACH(struct range, range, &picked, link) {
+        range->fences = ebb_fences_pending(&space->pool->streams, range->fences);
+        if (home != NO_STREAM && borders_on(range, home))
+            ebb_fences_add(&range->fences, home, 0);
+        ebb_range_make_free(range);
+    }
+}
+
+/* The range's fences if they are pending on `lender`, up to `ticket`; else none. */
+static struct fences lent_fences(const struct range *range, const struct stream *lender,
+                                 uint64_t ticket)
+{
+    const ebb_pool *pool = range->extent->space->pool;
+    struct fences fences = ebb_fences_pending(&pool->streams, range->fences);
+    struct fences without = fences;
+
+    if (fences.ticket <= ticket && ebb_fences_remove(&without, lender->index))
+        return fences;
+    return (struct fences){0};
+}
+
+/* Counts the lender's free bytes, and moves their ranges to `taken` unless that is NULL. */
+static size_t find_lent(ebb_pool *pool, const struct stream *lender, uint64_t ticket,
+                        struct list *taken)
+{
+    size_t bytes = 0;
+
+    EACH_SPACE(space, pool) {
+        struct bins *homes[] = {space_bins(space, lender->index), &space->mixed};
+
+        for (size_t i = 0; i < COUNT_OF(homes) && !space->scope->asleep; i++) {
+            for (struct range *range = homes[i] ? ebb_bins_first(homes[i], 0) : NULL, *next; range;
+                 range = next) {
+                struct fences fences = lent_fences(range, lender, ticket);
+
+                next = ebb_bins_next(homes[i], range);
+                if (fences_are_empty(&fences))
+                    continue;
+                bytes += range->bytes;
+                if (taken) {
+                    ebb_range_loosen(range);
+                    range->fences = fences;
+                    list_append(taken, &range->link);
+                }
+            }
+        }
+    }
+    return bytes;
+}
+
+ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct stream *other,
+                      bool *borrowed)
+{
+    struct fences behind_wait = {0};
+    struct list taken;
+    uint64_t covered;
+
+    pool_lock(pool);
+    *borrowed = find_lent(pool, other, CAPTIVE - 1, NULL) > 0;
+    pool_unlock(pool);
+    if (!*borrowed)
+        return EBB_OK;
+    EBB_TRY(ebb_stream_wait_for(&pool->streams, call, other, &covered));
+    /* A fence behind the wait stands for the other stream's too. */
+    EBB_TRY(ebb_fence(&pool->streams, call, &behind_wait));
+
+    list_init(&taken);
+    pool_lock(pool);
+    pool->ledger.now.stream_waits++;
+    find_lent(pool, other, covered, &taken);
+    LIST_EACH(struct range, range, &taken, link) {
+        ebb_fences_remove(&range->fences, other->index);
+        ebb_fences_join(&range->fences, &behind_wait);
+        ebb_range_stamp(range);
+        ebb_range_make_free(range);
+    }
+    pool_unlock(pool);
+    return EBB_OK;
+}
+
+/* False if a capture still keeps memory for the stream. */
+static bool disown(struct space *space, uint16_t index)
+{
+    struct bins *bins = space_bins(space, index);
+    struct list done;
+
+    if (!bins)
+        return true;
+    list_init(&done);
+    for (struct range *range = ebb_bins_first(bins, 0), *next; range; range = next) {
+        next = ebb_bins_next(bins, range);
+        if (range->fences.ticket != CAPTIVE) {
+            ebb_range_loosen(range);
+            list_append(&done, &range->link);
+        }
+    }
+    LIST_EACH(struct range, range, &done, link) {
+        range->fences = (struct fences){0};
+        ebb_range_make_free(range);
+    }
+    return !bins->levels;
+}
+
+static bool forget_stream(void *context, struct stream *stream)
+{
+    ebb_pool *pool = context;
+    bool forgotten = true;
+
+    pool_lock(pool);
+    ebb_front_clear(pool, stream);
+    EACH_SPACE(space, pool)
+        forgotten &= disown(space, stream->index);
+    pool_unlock(pool);
+    return forgotten;
+}
+
+void ebb_streams_sweep(ebb_pool *pool, bool now)
+{
+    EACH_STREAM(stream, &pool->streams) {
+        spin_lock(&stream->lock);
+        bool quiet = stream->seen_ticket == stream->latest_ticket;
+        stream->seen_ticket = stream->latest_ticket;
+        spin_unlock(&stream->lock);
+        if ((quiet || now) && stream->users == 0 && stream->oldest_pending == NO_TICKET &&
+            !ebb_stream_is_retired(stream))
+            ebb_stream_retire(&pool->streams, stream, forget_stream, pool);
+    }
+}

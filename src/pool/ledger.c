@@ -1,0 +1,278 @@
+/*
+ * Owners, statistics and measures. Allocation keeps one set of running peaks, which is folded
+ * into every open measure when one begins or is read. So measures cost an allocation nothing.
+ */
+#include "pool/front.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+ebb_status ebb_check_name(const char *name, const char *what)
+{
+    size_t length = strnlen(name, EBB_MAX_NAME + 1);
+
+    if (length == 0 || length > EBB_MAX_NAME)
+        return ebb_fail(EBB_ERR_INVALID, "the %s \"%.64s\" has to be 1 to %d bytes long", what,
+                        name, EBB_MAX_NAME);
+    return EBB_OK;
+}
+
+static ebb_status find_or_add_owner(ebb_pool *pool, const char *name, ebb_owner **out)
+{
+    struct ledger *ledger = &pool->ledger;
+
+    for (size_t i = 0; i < ledger->now.owner_count; i++) {
+        if (strcmp(ledger->owners[i]->name, name) == 0) {
+            *out = ledger->owners[i];
+            return EBB_OK;
+        }
+    }
+    if (ledger->now.owner_count == EBB_MAX_OWNERS)
+        return ebb_fail(EBB_ERR_INVALID, "cannot add the owner \"%s\": a pool has at most %d", name,
+                        EBB_MAX_OWNERS);
+    ebb_owner *owner = ebb_host_alloc(1, sizeof *owner);
+    if (!owner)
+        return ebb_fail_host();
+    owner->pool = pool;
+    memcpy(owner->name, name, strlen(name) + 1);
+    owner->index = (uint8_t)ledger->now.owner_count++;
+    owner->limit_bytes = EBB_NO_LIMIT;
+    *out = ledger->owners[owner->index] = owner;
+    return EBB_OK;
+}
+
+ebb_status ebb_pool_owner(ebb_pool *pool, const char *name, ebb_owner **out)
+{
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE_POOL(pool);
+    EBB_REQUIRE(name);
+    EBB_TRY(ebb_check_name(name, "owner's name"));
+    pool_lock(pool);
+    ebb_status status = find_or_add_owner(pool, name, out);
+    pool_unlock(pool);
+    return status;
+}
+
+ebb_status ebb_owner_set_limit(ebb_owner *owner, size_t bytes)
+{
+    EBB_REQUIRE(owner);
+    EBB_REQUIRE_POOL(owner->pool);
+    pool_lock(owner->pool);
+    ebb_fronts_clear(owner->pool);
+    owner->limit_bytes = bytes;
+    pool_unlock(owner->pool);
+    return EBB_OK;
+}
+
+ebb_status ebb_ledger_init(ebb_pool *pool)
+{
+    pool->ledger.lifetime.pool = pool;
+    list_append(&pool->ledger.measures, &pool->ledger.lifetime.link);
+    return find_or_add_owner(pool, "default", &pool->default_owner);
+}
+
+void ebb_ledger_destroy(ebb_pool *pool)
+{
+    struct ledger *ledger = &pool->ledger;
+
+    LIST_EACH(ebb_measure, measure, &ledger->measures, link)
+        if (measure != &ledger->lifetime)
+            free(measure);
+    for (size_t i = 0; i < ledger->now.owner_count; i++)
+        free(ledger->owners[i]);
+}
+
+static bool is_within_limit(const ebb_owner *owner, size_t bytes)
+{
+    return owner->live_bytes + owner->growing_bytes + bytes <= owner->limit_bytes;
+}
+
+bool ebb_ledger_admits(ebb_pool *pool, const ebb_owner *owner, size_t bytes)
+{
+    const struct ledger *ledger = &pool->ledger;
+
+    if (ledger->now.live_bytes + bytes > ledger->running.need_bytes ||
+        owner->live_bytes + bytes > ledger->running.owner_need[owner->index] ||
+        !is_within_limit(owner, bytes))
+        ebb_fronts_drain(pool);
+    return is_within_limit(owner, bytes);
+}
+
+static void note_need(struct ledger *ledger)
+{
+    ledger->running.need_bytes = ledger->now.live_bytes;
+    for (size_t i = 0; i < ledger->now.owner_count; i++)
+        ledger->running.owner_share[i] = ledger->owners[i]->live_bytes;
+}
+
+void ebb_ledger_charge(ebb_pool *pool, const struct range *block)
+{
+    struct ledger *ledger = &pool->ledger;
+    ebb_owner *owner = ledger->owners[block->owner];
+    size_t *owner_need = &ledger->running.owner_need[block->owner];
+
+    ledger->now.allocations++;
+    ledger->now.live_blocks++;
+    ledger->now.live_bytes += block->requested;
+    owner->live_blocks++;
+    owner->live_bytes += block->requested;
+    *owner_need = max_size(*owner_need, owner->live_bytes);
+    if (ledger->now.live_bytes > ledger->running.need_bytes)
+        note_need(ledger);
+}
+
+void ebb_ledger_discharge(ebb_pool *pool, const struct range *block)
+{
+    struct ledger *ledger = &pool->ledger;
+    ebb_owner *owner = ledger->owners[block->owner];
+
+    ledger->now.live_blocks--;
+    ledger->now.live_bytes -= block->requested;
+    owner->live_blocks--;
+    owner->live_bytes -= block->requested;
+}
+
+size_t *ebb_ledger_physical(ebb_pool *pool, enum location where)
+{
+    return where == ON_HOST ? &pool->ledger.now.host_bytes : &pool->ledger.now.held_bytes;
+}
+
+void ebb_ledger_note_held(ebb_pool *pool)
+{
+    struct ledger *ledger = &pool->ledger;
+
+    ledger->running.held_bytes = max_size(ledger->running.held_bytes, ledger->now.held_bytes);
+    ledger->running.host_bytes = max_size(ledger->running.host_bytes, ledger->now.host_bytes);
+}
+
+static void fold(struct peaks *peaks, const struct ledger *ledger)
+{
+    const struct peaks *running = &ledger->running;
+    size_t owners = ledger->now.owner_count;
+
+    if (running->need_bytes > peaks->need_bytes) {
+        peaks->need_bytes = running->need_bytes;
+        memcpy(peaks->owner_share, running->owner_share, owners * sizeof(size_t));
+    }
+    peaks->held_bytes = max_size(peaks->held_bytes, running->held_bytes);
+    peaks->host_bytes = max_size(peaks->host_bytes, running->host_bytes);
+    for (size_t i = 0; i < owners; i++)
+        peaks->owner_need[i] = max_size(peaks->owner_need[i], running->owner_need[i]);
+}
+
+/* Makes the live figures and the count of allocations exact. */
+static void settle(ebb_pool *pool)
+{
+    EACH_STREAM(stream, &pool->streams)
+        ebb_front_drain(pool, stream, 0);
+}
+
+ebb_status ebb_measure_begin(ebb_pool *pool, ebb_measure **out)
+{
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE_POOL(pool);
+    struct ledger *ledger = &pool->ledger;
+    ebb_measure *measure = ebb_host_alloc(1, sizeof *measure);
+    if (!measure)
+        return ebb_fail_host();
+
+    pool_lock(pool);
+    settle(pool);
+    LIST_EACH(ebb_measure, open, &ledger->measures, link)
+        fold(&open->peaks, ledger);
+    note_need(ledger);
+    ledger->running.held_bytes = ledger->running.host_bytes = 0;
+    ebb_ledger_note_held(pool);
+    for (size_t i = 0; i < ledger->now.owner_count; i++)
+        ledger->running.owner_need[i] = ledger->owners[i]->live_bytes;
+    measure->pool = pool;
+    measure->at_begin = ledger->now;
+    list_append(&ledger->measures, &measure->link);
+    pool_unlock(pool);
+    *out = measure;
+    return EBB_OK;
+}
+
+void ebb_measure_end(ebb_measure *measure)
+{
+    if (!measure || measure->pool->forked)
+        return;
+    pool_lock(measure->pool);
+    list_remove(&measure->link);
+    pool_unlock(measure->pool);
+    free(measure);
+}
+
+static void subtract_counts(ebb_stats *stats, const ebb_stats *earlier)
+{
+    stats->allocations -= earlier->allocations;
+    stats->failed_allocations -= earlier->failed_allocations;
+    stats->create_calls -= earlier->create_calls;
+    stats->map_calls -= earlier->map_calls;
+    stats->set_access_calls -= earlier->set_access_calls;
+    stats->unmap_calls -= earlier->unmap_calls;
+    stats->release_calls -= earlier->release_calls;
+    stats->moved_chunks -= earlier->moved_chunks;
+    stats->stream_waits -= earlier->stream_waits;
+    stats->host_waits -= earlier->host_waits;
+}
+
+ebb_status ebb_measure_stats(ebb_measure *measure, ebb_stats *out)
+{
+    EBB_REQUIRE(measure);
+    ebb_pool *pool = measure->pool;
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    settle(pool);
+    fold(&measure->peaks, &pool->ledger);
+    ebb_stats stats = pool->ledger.now;
+    stats.need_bytes = measure->peaks.need_bytes;
+    /* Growth in progress on another thread is in held already, and in the peak only later. */
+    stats.peak_held_bytes = max_size(measure->peaks.held_bytes, stats.held_bytes);
+    stats.peak_host_bytes = max_size(measure->peaks.host_bytes, stats.host_bytes);
+    pool_unlock(pool);
+    subtract_counts(&stats, &measure->at_begin);
+    return ebb_struct_write(out, &stats, sizeof stats, "ebb_stats");
+}
+
+ebb_status ebb_measure_owner_stats(ebb_measure *measure, size_t index, ebb_owner_stats *out)
+{
+    ebb_owner_stats stats = {0};
+
+    EBB_REQUIRE(measure);
+    ebb_pool *pool = measure->pool;
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    settle(pool);
+    fold(&measure->peaks, &pool->ledger);
+    size_t count = pool->ledger.now.owner_count;
+    if (index < count) {
+        const ebb_owner *owner = pool->ledger.owners[index];
+        stats = (ebb_owner_stats){
+            .name = owner->name,
+            .live_bytes = owner->live_bytes,
+            .need_bytes = measure->peaks.owner_need[index],
+            .share_of_need_bytes = measure->peaks.owner_share[index],
+            .limit_bytes = owner->limit_bytes,
+            .live_blocks = owner->live_blocks,
+        };
+    }
+    pool_unlock(pool);
+    if (index >= count)
+        return ebb_fail(EBB_ERR_INVALID, "there is no owner %zu: the pool has %zu", index, count);
+    return ebb_struct_write(out, &stats, sizeof stats, "ebb_owner_stats");
+}
+
+ebb_status ebb_pool_stats(ebb_pool *pool, ebb_stats *out)
+{
+    EBB_REQUIRE_POOL(pool);
+    return ebb_measure_stats(&pool->ledger.lifetime, out);
+}
+
+ebb_status ebb_pool_owner_stats(ebb_pool *pool, size_t index, ebb_owner_stats *out)
+{
+    EBB_REQUIRE_POOL(pool);
+    return ebb_measure_owner_stats(&pool->ledger.lifetime, index, out);
+}

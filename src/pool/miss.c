@@ -1,0 +1,70 @@
+/* Serves an order that the backed free ranges could not, without waiting for anything. */
+#include "pool/front.h"
+
+enum { MIN_GRACE = 32, MAX_GRACE = 1024 };
+
+/*
+ * A late fence on an idle stream takes microseconds to pass, and each new chunk takes some forty.
+ * A few queries for each chunk cost little beside growing for nothing.
+ */
+static void refresh_fences(const struct order *order)
+{
+    ebb_pool *pool = order->pool;
+    size_t chunks = order->span / pool->ledger.now.chunk_bytes;
+
+    /* A fence that cannot be read only keeps its memory out of use. */
+    if (order->call.stream && order->call.capture == CU_CAPTURE_NONE &&
+        !order->call.stream->long_lived)
+        (void)ebb_stream_seal(&pool->streams, &order->call);
+    (void)ebb_streams_poll(
+        &pool->streams,
+        (struct poll){.grace = (unsigned)min_size(MIN_GRACE + 2 * chunks, MAX_GRACE),
+                      .no_grace_for = order->donor_home ? order->call.stream : NULL});
+}
+
+static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, struct space **space)
+{
+    ebb_pool *pool = order->pool;
+
+    ebb_captures_sweep(pool, false);
+    ebb_fronts_drain(pool);
+    if (order->address)
+        return EBB_OK;
+    EBB_TRY(ebb_space_get(order->scope, kind, space));
+    ebb_harvest(*space, order->home);
+    return ebb_order_hit(order, kind, true);
+}
+
+static ebb_status miss(struct order *order, enum space_kind kind)
+{
+    ebb_pool *pool = order->pool;
+    struct space *space = NULL;
+
+    pool_lock(pool);
+    ebb_status status = hit_after_harvest(order, kind, &space);
+    pool_unlock(pool);
+    if (status != EBB_OK || order->result || order->over_owner_limit ||
+        (pool->source.acquire && !order->address))
+        return status;
+    if (kind == SPACE_CONTIGUOUS) {
+        /* It cannot be built from idle chunks, so they make way for it. */
+        EBB_TRY(ebb_retire_idle(
+            pool, (struct idle_rule){.ready_only = true, .device_bytes = order->span}));
+        EBB_TRY(ebb_reap(pool));
+    }
+    return ebb_order_grow(order, space);
+}
+
+ebb_status ebb_order_miss(struct order *order, enum space_kind kind)
+{
+    enum { MANY_STREAMS = 256 };
+    ebb_pool *pool = order->pool;
+
+    refresh_fences(order);
+    if (pool->streams.in_use > MANY_STREAMS)
+        ebb_streams_sweep(pool, true);
+    pthread_mutex_lock(&pool->slow_lock);
+    ebb_status status = miss(order, kind);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status;
+}

@@ -1,0 +1,87 @@
+/* One allocation on its way through the pool. */
+#ifndef EBB_POOL_ORDER_H
+#define EBB_POOL_ORDER_H
+
+#include "pool/pool.h"
+
+struct order {
+    ebb_pool *pool;
+    size_t bytes;
+    size_t span; /* with padding */
+    size_t alignment;
+    uint64_t flags;
+    uintptr_t address; /* where it has to be, or 0 */
+    ebb_owner *owner;
+    ebb_scope *scope;
+    enum space_kind kind;
+    struct stream_call call; /* no stream in a ready allocation */
+    uint16_t home;           /* the stream whose pending frees it may reuse in place */
+    uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
+    bool over_owner_limit;   /* why the latest attempt did not fit */
+    uintptr_t result;        /* 0 until it is served */
+};
+
+/* These return EBB_OK with no result when the order does not fit. */
+
+/* alloc.c: from backed free ranges. Needs `lock`. */
+ebb_status ebb_order_hit(struct order *order, enum space_kind kind, bool thorough);
+
+/* miss.c: by any means short of a wait. Needs a driver guard and no lock. */
+ebb_status ebb_order_miss(struct order *order, enum space_kind kind);
+
+/* grow.c: by backing bare addresses. Needs a driver guard and slow_lock. */
+ebb_status ebb_order_grow(struct order *order, struct space *space);
+
+/* source.c: from a new acquisition. Needs no lock. */
+ebb_status ebb_order_acquire(struct order *order);
+
+/* shortage.c: all of those and then the last resorts; fails if it does not fit. Needs no lock. */
+ebb_status ebb_order_serve_slowly(struct order *order);
+
+/* alloc.c: whether the scope and the owner's limit allow it now. Needs `lock`. */
+ebb_status ebb_order_admit(struct order *order);
+
+/* alloc.c: makes a loose range the order's block. Needs `lock`. */
+void ebb_order_fulfil(struct order *order, struct range *block);
+
+/* explain.c: says who holds what, and returns EBB_ERR_NO_MEMORY. Needs no lock. */
+ebb_status ebb_order_explain(const struct order *order, bool timed_out);
+
+/* ---- window.c: where a miss goes; needs `lock` ---- */
+
+/* Addresses for the block: bare ones, and free ones that the order may use. */
+struct window {
+    struct range *first; /* NULL if there is none */
+    uintptr_t start;
+};
+
+struct window ebb_window_choose(const struct order *order, struct space *space);
+
+/* The window at the order's address. No window, and EBB_OK, if queued work is in the way. */
+ebb_status ebb_window_at(const struct order *order, struct window *out);
+
+/* ---- plan.c: which chunk goes where; needs `lock` and slow_lock ---- */
+
+struct step {
+    uintptr_t addr;
+    size_t bytes;
+    enum location location;
+    struct mapping *donor;     /* NULL if the chunk is to be created */
+    struct range *donor_range; /* the free range around it, and later its own */
+    struct range *target;      /* the bare range around it, and later its own */
+    struct mapping *mapping;
+    bool mapped;
+};
+
+struct plan {
+    struct step *steps;
+    size_t count;
+    size_t capacity;
+    bool fits;
+};
+
+/* Changes nothing in the pool. The caller frees the steps. */
+ebb_status ebb_plan(const struct order *order, struct window window, size_t device_budget,
+                    struct plan *plan);
+
+#endif

@@ -1,0 +1,219 @@
+/*
+ * Plans the backing of a window. Chunks come in two sizes: the pool's own, which lie on multiples
+ * of that size (*cells*), and single granules, for small blocks and for the last bytes under a
+ * limit. An idle chunk is always taken before a new one.
+ */
+#include "pool/order.h"
+
+#include <stdlib.h>
+
+enum chunk_class { GRANULE, CELL, CLASS_COUNT };
+
+struct donor {
+    struct mapping *mapping;
+    struct range *range;
+};
+
+struct donors {
+    struct donor *items;
+    size_t count;
+    size_t capacity;
+    size_t taken;
+};
+
+struct planner {
+    const struct order *order;
+    struct space *space;
+    struct plan *plan;
+    size_t sizes[CLASS_COUNT];
+    size_t bare_bytes;
+    bool allowed[LOCATION_COUNT];
+    size_t budget[LOCATION_COUNT];
+    struct donors donors[LOCATION_COUNT][CLASS_COUNT];
+    bool frugal; /* no whole cell for a part of one */
+};
+
+static ebb_status offer(struct planner *planner, struct range *range, struct mapping *mapping)
+{
+    const struct order *order = planner->order;
+    enum chunk_class size = mapping->bytes == planner->sizes[GRANULE] ? GRANULE : CELL;
+    struct donors *donors = &planner->donors[mapping->chunk->location][size];
+
+    if (!planner->allowed[mapping->chunk->location] ||
+        donors->count * mapping->bytes >= planner->bare_bytes)
+        return EBB_OK;
+    struct fences pending =
+        ebb_fences_pending(&order->pool->streams, mapping_fences(mapping, range->fences));
+    if (!fences_are_only(&pending, order->donor_home))
+        return EBB_OK;
+    if (!ebb_host_grow(&donors->items, &donors->capacity, donors->count + 1, sizeof(struct donor)))
+        return ebb_fail_host();
+    donors->items[donors->count++] = (struct donor){mapping, range};
+    return EBB_OK;
+}
+
+/* From the smallest ranges, which leaves the large ones for hits. */
+static ebb_status gather_in(struct planner *planner, struct bins *bins)
+{
+    for (struct range *range = bins ? ebb_bins_first(bins, planner->sizes[GRANULE]) : NULL; range;
+         range = ebb_bins_next(bins, range)) {
+        for (uintptr_t top = range_end(range); top > range->addr;) {
+            struct mapping *mapping = extent_mapping(range->extent, top - 1);
+            if (range_covers(range, mapping))
+                EBB_TRY(offer(planner, range, mapping));
+            top = mapping->addr;
+        }
+    }
+    return EBB_OK;
+}
+
+static ebb_status gather(struct planner *planner)
+{
+    EACH_SPACE(space, planner->order->pool) {
+        size_t home = HOME_READY;
+
+        if (space->whole_only || !scope_yields_chunks(space->scope))
+            continue;
+        do
+            EBB_TRY(gather_in(planner, space_bins(space, home)));
+        while (space_next_home(space, &home));
+    }
+    return EBB_OK;
+}
+
+static size_t donors_left(const struct planner *planner, enum location where, enum chunk_class size)
+{
+    return planner->donors[where][size].count - planner->donors[where][size].taken;
+}
+
+static bool take_donor(struct planner *planner, enum location where, enum chunk_class size,
+                       struct step *step)
+{
+    struct donors *donors = &planner->donors[where][size];
+
+    if (donors->taken == donors->count)
+        return false;
+    step->donor = donors->items[donors->taken].mapping;
+    step->donor_range = donors->items[donors->taken++].range;
+    step->bytes = planner->sizes[size];
+    return true;
+}
+
+static bool take_budget(struct planner *planner, enum location where, size_t bytes,
+                        struct step *step)
+{
+    if (planner->budget[where] < bytes)
+        return false;
+    planner->budget[where] -= bytes;
+    step->bytes = bytes;
+    return true;
+}
+
+/* Finds a chunk for `wanted` bytes of a cell; a whole one only if all of the cell is bare. */
+static bool supply(struct planner *planner, enum location where, size_t wanted, bool cell_is_bare,
+                   struct step *step)
+{
+    size_t cell = planner->sizes[CELL];
+    size_t granule = planner->sizes[GRANULE];
+    bool small = space_is_small(planner->space);
+    bool whole = cell_is_bare && (wanted == cell || !planner->frugal);
+    bool granules_suffice = donors_left(planner, where, GRANULE) * granule >= wanted;
+
+    step->location = where;
+    if (whole && !(small && granules_suffice) && take_donor(planner, where, CELL, step))
+        return true;
+    if (whole && !small && !granules_suffice && take_budget(planner, where, cell, step))
+        return true;
+    return take_donor(planner, where, GRANULE, step) || take_budget(planner, where, granule, step);
+}
+
+static ebb_status add_step(struct plan *plan, struct step step)
+{
+    if (!ebb_host_grow(&plan->steps, &plan->capacity, plan->count + 1, sizeof step))
+        return ebb_fail_host();
+    plan->steps[plan->count++] = step;
+    return EBB_OK;
+}
+
+static ebb_status cover(struct planner *planner, struct range *bare, uintptr_t start, uintptr_t end)
+{
+    size_t cell = planner->sizes[CELL];
+    uintptr_t base = bare->extent->base;
+    uintptr_t uncovered = bare->addr;
+
+    start = max_size(round_down(start, planner->sizes[GRANULE]), bare->addr);
+    end = min_size(round_up(end, planner->sizes[GRANULE]), range_end(bare));
+    for (uintptr_t at = start; at < end && planner->plan->fits; at = uncovered) {
+        uintptr_t cell_start = base + round_down(at - base, cell);
+        bool cell_is_bare = cell_start >= uncovered && cell_start + cell <= range_end(bare);
+        size_t wanted = min_size(cell_start + cell, end) - at;
+        struct step step = {.target = bare};
+
+        planner->plan->fits =
+            (planner->allowed[ON_DEVICE] &&
+             supply(planner, ON_DEVICE, wanted, cell_is_bare, &step)) ||
+            (planner->allowed[ON_HOST] && supply(planner, ON_HOST, wanted, cell_is_bare, &step));
+        step.addr = step.bytes == cell ? cell_start : at;
+        uncovered = step.addr + step.bytes;
+        EBB_TRY(add_step(planner->plan, step));
+    }
+    return EBB_OK;
+}
+
+/* Takes the planner by value, so that a second try starts with the same supply. */
+static ebb_status try_plan(struct planner planner, struct window window)
+{
+    uintptr_t end = window.start + planner.order->span;
+
+    planner.plan->count = 0;
+    planner.plan->fits = true;
+    for (struct range *range = window.first; range && range->addr < end; range = range->next)
+        if (range->kind == RANGE_BARE)
+            EBB_TRY(cover(&planner, range, window.start, end));
+    return EBB_OK;
+}
+
+static ebb_status plan_with_donors(struct planner *planner, struct window window)
+{
+    uintptr_t end = window.start + planner->order->span;
+
+    for (const struct range *range = window.first; range && range->addr < end; range = range->next)
+        if (range->kind == RANGE_BARE)
+            planner->bare_bytes +=
+                min_size(range->bytes, planner->order->span) + 2 * planner->sizes[CELL];
+    if (planner->bare_bytes)
+        EBB_TRY(gather(planner));
+    EBB_TRY(try_plan(*planner, window));
+    planner->frugal = true;
+    return planner->plan->fits ? EBB_OK : try_plan(*planner, window);
+}
+
+ebb_status ebb_plan(const struct order *order, struct window window, size_t device_budget,
+                    struct plan *plan)
+{
+    const ebb_pool *pool = order->pool;
+    struct space *space = window.first->extent->space;
+    bool host_only = order->scope->flags & EBB_SCOPE_HOST;
+    size_t spill_left =
+        pool->spill_bytes - min_size(pool->spill_bytes, pool->ledger.now.host_bytes);
+
+    if (space->kind == SPACE_CONTIGUOUS) {
+        plan->fits = order->span <= device_budget;
+        return add_step(
+            plan,
+            (struct step){.addr = window.start, .bytes = order->span, .target = window.first});
+    }
+    struct planner planner = {
+        .order = order,
+        .space = space,
+        .plan = plan,
+        .sizes = {pool->device.granularity, pool->ledger.now.chunk_bytes},
+        .allowed = {!host_only, space_is_host(space)},
+        .budget = {device_budget, host_only ? SIZE_MAX : spill_left},
+    };
+    ebb_status status = plan_with_donors(&planner, window);
+    for (int where = 0; where < LOCATION_COUNT; where++)
+        for (int size = 0; size < CLASS_COUNT; size++)
+            free(planner.donors[where][size].items);
+    return status;
+}

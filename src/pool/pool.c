@@ -1,0 +1,195 @@
+/* Opens and closes pools. */
+#include "pool/export.h"
+#include "pool/front.h"
+
+#include <stdlib.h>
+
+#define DEFAULT_CHUNK_BYTES (8 * MIB)
+#define MAX_CHUNK_BYTES (4 * GIB)
+
+static ebb_status set_chunk_size(ebb_pool *pool, size_t bytes)
+{
+    size_t granularity = pool->device.granularity;
+
+    if (bytes % granularity || bytes > MAX_CHUNK_BYTES)
+        return ebb_fail(EBB_ERR_INVALID,
+                        "a chunk size of %zu bytes is not a multiple of %s, up to %s", bytes,
+                        ebb_size_text(granularity).text, ebb_size_text(MAX_CHUNK_BYTES).text);
+    pool->ledger.now.chunk_bytes = bytes ? bytes : round_up(DEFAULT_CHUNK_BYTES, granularity);
+    return EBB_OK;
+}
+
+static ebb_status set_source(ebb_pool *pool, const ebb_source *given)
+{
+    ebb_source *source = &pool->source;
+
+    if (!given)
+        return EBB_OK;
+    EBB_TRY(ebb_struct_read(source, sizeof *source, given, "ebb_source"));
+    EBB_REQUIRE(source->acquire);
+    EBB_REQUIRE(source->release);
+    if (source->segment_bytes % BLOCK_UNIT || source->segment_bytes > EBB_MAX_BYTES)
+        return ebb_fail(EBB_ERR_INVALID, "segment_bytes, %zu, is not a size that 256 divides",
+                        source->segment_bytes);
+    if (!source->segment_bytes)
+        source->segment_bytes = 2 * MIB;
+    pool->spill_bytes = 0;
+    return EBB_OK;
+}
+
+static void init_fields(ebb_pool *pool, const ebb_pool_options *options)
+{
+    pthread_mutexattr_t spinning;
+
+    pool->flags = options->flags;
+    pool->release_delay_ns = ms_to_ns(options->release_delay_ms);
+    pool->wait_timeout_ns = ms_to_ns(options->wait_timeout_ms);
+    pool->spill_bytes = min_size(options->spill_bytes, EBB_MAX_BYTES);
+    pool->ledger.now.limit_bytes = options->limit_bytes;
+    pool->peers = (uint64_t)1 << pool->device.ordinal;
+    pool->base_scope.pool = pool;
+    pthread_mutex_init(&pool->slow_lock, NULL);
+    pthread_mutexattr_init(&spinning);
+    pthread_mutexattr_settype(&spinning, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(&pool->lock, &spinning);
+    pthread_mutexattr_destroy(&spinning);
+    list_init(&pool->unreleased);
+    list_init(&pool->spaces);
+    list_init(&pool->stale);
+    list_init(&pool->scopes);
+    list_init(&pool->captures);
+    list_init(&pool->pressure_callbacks);
+    list_init(&pool->ledger.measures);
+}
+
+static ebb_status init_parts(ebb_pool *pool, const ebb_pool_options *options)
+{
+    EBB_TRY(ebb_streams_init(&pool->streams, &pool->device));
+    EBB_TRY(set_chunk_size(pool, options->chunk_bytes));
+    EBB_TRY(set_source(pool, options->source));
+    EBB_TRY(ebb_index_init(&pool->index));
+    EBB_TRY(ebb_ledger_init(pool));
+    return ebb_worker_start(pool);
+}
+
+ebb_status ebb_pool_open(const struct driver *driver, int device, const ebb_pool_options *options,
+                         ebb_pool **out)
+{
+    bool shareable = !(options->flags & EBB_POOL_NO_SHARING) && !options->source;
+    ebb_pool *pool = ebb_host_alloc_lines(sizeof *pool);
+
+    if (!pool)
+        return ebb_fail_host();
+    ebb_status status = ebb_device_open(driver, device, shareable, &pool->device);
+    if (status != EBB_OK) {
+        free(pool);
+        return status;
+    }
+    init_fields(pool, options);
+    status = init_parts(pool, options);
+    if (status == EBB_OK)
+        *out = pool;
+    else
+        ebb_pool_close(pool);
+    return status;
+}
+
+/* Needs `lock`. Ending a block merges its neighbours, so each search starts afresh. */
+static void end_all_blocks(ebb_pool *pool, const struct extent *extent)
+{
+    size_t bit;
+
+    while (ebb_bitmap_floor(&extent->block_starts, extent->bytes / BLOCK_UNIT - 1, &bit)) {
+        struct range *block = ebb_index_block(&pool->index, extent->base + bit * BLOCK_UNIT);
+
+        block->pins = 0;
+        if (block->kind == RANGE_LIVE)
+            ebb_block_end(pool, block);
+        else
+            ebb_block_let_go(pool, block);
+    }
+}
+
+/* Nobody has said which streams use the live blocks, so it waits for them all. */
+static ebb_status quiesce(ebb_pool *pool)
+{
+    const struct driver *driver = pool->device.driver;
+    struct driver_guard guard;
+
+    pool_lock(pool);
+    ebb_captures_sweep(pool, false);
+    ebb_fronts_clear(pool);
+    bool in_use = pool->index.count || !list_is_empty(&pool->captures);
+    pool_unlock(pool);
+    if (!in_use)
+        return EBB_OK;
+    EBB_TRY(pool_enter_driver(pool, &guard));
+    cu_result result = driver->context_synchronize();
+    ebb_driver_leave(&guard);
+    return ebb_driver_status(driver, result, "cuCtxSynchronize");
+}
+
+ebb_status ebb_pool_empty(ebb_pool *pool)
+{
+    if (ebb_streams_driver_gone(&pool->streams))
+        return EBB_OK;
+    EBB_TRY(quiesce(pool));
+    pool_lock(pool);
+    ebb_captures_sweep(pool, true);
+    for (size_t i = 0; i < pool->index.extent_count; i++)
+        end_all_blocks(pool, pool->index.extents[i]);
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link)
+        scope->closed = true;
+    pool_unlock(pool);
+    EBB_TRY(ebb_pool_trim(pool));
+
+    pool_lock(pool);
+    size_t extents = pool->index.extent_count;
+    pool_unlock(pool);
+    if (extents)
+        return ebb_fail(EBB_ERR_STATE, "a stream that is capturing still has work on the pool");
+    return EBB_OK;
+}
+
+void ebb_pool_close(ebb_pool *pool)
+{
+    ebb_worker_stop(pool);
+    /* Spaces outlive the last trim only if they were on a source, or the driver is gone. */
+    EACH_SPACE(space, pool)
+        ebb_space_destroy(space);
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link)
+        free(scope);
+    ebb_pressure_destroy(pool);
+    ebb_ledger_destroy(pool);
+    ebb_index_destroy(&pool->index);
+    ebb_ranges_destroy(&pool->ranges);
+    ebb_streams_destroy(&pool->streams);
+    ebb_device_close(&pool->device);
+    pthread_mutex_destroy(&pool->lock);
+    pthread_mutex_destroy(&pool->slow_lock);
+    free(pool->observers);
+    free(pool);
+}
+
+int ebb_pool_device(const ebb_pool *pool)
+{
+    return pool ? pool->device.ordinal : -1;
+}
+
+const struct device *ebb_pool_device_of(const ebb_pool *pool)
+{
+    return &pool->device;
+}
+
+ebb_status ebb_pool_device_memory(ebb_pool *pool, size_t *free_bytes, size_t *total_bytes)
+{
+    struct driver_guard guard;
+
+    EBB_REQUIRE_POOL(pool);
+    EBB_REQUIRE(free_bytes);
+    EBB_REQUIRE(total_bytes);
+    EBB_TRY(pool_enter_driver(pool, &guard));
+    cu_result result = pool->device.driver->memory_info(free_bytes, total_bytes);
+    ebb_driver_leave(&guard);
+    return ebb_driver_status(pool->device.driver, result, "cuMemGetInfo");
+}

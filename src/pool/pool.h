@@ -1,0 +1,332 @@
+/*
+ * The pool's state, and what its files offer one another. docs/design.md has the reasons.
+ *
+ * Locks, in the order in which they are taken:
+ *   slow_lock           one thread at a time changes mappings and reservations, and may call the
+ *                       driver while it holds this
+ *   streams.lock
+ *   stream->event_lock
+ *   lock                all bookkeeping; never held across a driver call or a wait
+ *   stream->lock        a stream's tickets and front
+ * Mappings, extents, spaces and held change only under both slow_lock and lock, so either is
+ * enough to read them.
+ */
+#ifndef EBB_POOL_POOL_H
+#define EBB_POOL_POOL_H
+
+#include "base/clock.h"
+#include "base/host.h"
+#include "pool/range.h"
+
+#include <ebballoc/inspect.h>
+#include <ebballoc/scope.h>
+
+#define SMALL_BLOCK_BYTES MIB
+
+struct ebb_owner {
+    ebb_pool *pool;
+    char name[EBB_MAX_NAME + 1];
+    uint8_t index;
+    size_t live_bytes;
+    size_t live_blocks;
+    size_t growing_bytes; /* of a request that is with the driver */
+    size_t limit_bytes;
+};
+
+struct ebb_scope {
+    ebb_pool *pool;
+    uint64_t id;
+    uint64_t flags;
+    char tag[EBB_MAX_NAME + 1];
+    bool closed;
+    bool just_closed; /* by its user, whose graphs are then likely to end too */
+    bool asleep;
+    size_t blocks;
+    size_t graphs;                 /* captured in it, and still alive */
+    const struct capture *made_by; /* if it is a living capture's own */
+    uint64_t parent_id;            /* and then the scope that the request named */
+    struct space *spaces[SPACE_KIND_COUNT];
+    struct list link;
+};
+
+struct peaks {
+    size_t need_bytes;
+    size_t held_bytes;
+    size_t host_bytes;
+    size_t owner_need[EBB_MAX_OWNERS];
+    size_t owner_share[EBB_MAX_OWNERS];
+};
+
+struct ebb_measure {
+    ebb_pool *pool;
+    struct peaks peaks;
+    ebb_stats at_begin;
+    struct list link;
+};
+
+/* Live counts include parked blocks until the fronts are drained. */
+struct ledger {
+    ebb_stats now;
+    struct peaks running; /* since a measure last began */
+    ebb_measure lifetime;
+    struct list measures;
+    ebb_owner *owners[EBB_MAX_OWNERS];
+};
+
+struct observer {
+    uint64_t kinds;
+    ebb_observer_fn fn;
+    void *context;
+};
+
+struct worker {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    bool running;
+    bool stopping;
+};
+
+struct ebb_pool {
+    struct device device;
+    uint64_t flags;
+    uint64_t release_delay_ns;
+    uint64_t wait_timeout_ns;
+    size_t spill_bytes;
+    ebb_source source;
+    ebb_owner *default_owner;
+    atomic_bool forked;
+    struct stream_table streams;
+
+    pthread_mutex_t slow_lock;
+    uint64_t peers;         /* a bit for each device with access */
+    struct list unreleased; /* chunks */
+
+    pthread_mutex_t lock;
+    struct range_store ranges;
+    struct block_index index;
+    struct ledger ledger;
+    struct list spaces;
+    struct list stale;
+    ebb_scope base_scope;
+    struct list scopes;
+    uint64_t last_scope_id;
+    struct list captures;
+    uint64_t observed; /* the kinds that any observer wants */
+    struct observer *observers;
+    size_t observer_count;
+    size_t observer_capacity;
+    struct list pressure_callbacks;
+
+    struct worker worker;
+    struct list process_link;
+};
+
+static inline void pool_lock(ebb_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+}
+
+static inline void pool_unlock(ebb_pool *pool)
+{
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* The first line of every public function. In a forked child not even the locks are sound. */
+#define EBB_REQUIRE_POOL(pool)                                                                     \
+    do {                                                                                           \
+        EBB_REQUIRE(pool);                                                                         \
+        if (atomic_load_explicit(&(pool)->forked, memory_order_relaxed))                           \
+            return ebb_fail(EBB_ERR_FORKED, "%s: a forked child cannot use its parent's pool",     \
+                            __func__);                                                             \
+    } while (0)
+
+#define EACH_SPACE(item, pool) LIST_EACH(struct space, item, &(pool)->spaces, link)
+
+static inline ebb_status pool_enter_driver(ebb_pool *pool, struct driver_guard *guard)
+{
+    return ebb_driver_enter(pool->device.driver, pool->device.context, guard);
+}
+
+static inline struct wait pool_wait(const ebb_pool *pool)
+{
+    const struct driver *driver = pool->device.driver;
+
+    return (struct wait){.now_ns = driver->now_ns,
+                         .sleep_ns = driver->sleep_ns,
+                         .timeout_ns = pool->wait_timeout_ns};
+}
+
+/* For calls that give something back: a driver that has shut down has taken it already. */
+static inline ebb_status ebb_undo_status(const struct driver *driver, cu_result result,
+                                         const char *call)
+{
+    return result == CU_ERR_DEINITIALIZED ? EBB_OK : ebb_driver_status(driver, result, call);
+}
+
+static inline bool scope_keeps_backed(const ebb_scope *scope)
+{
+    return scope->graphs || (!scope->closed && scope->flags & EBB_SCOPE_KEEP_BACKED);
+}
+
+/* Whether the scope's idle chunks may be moved or released. */
+static inline bool scope_yields_chunks(const ebb_scope *scope)
+{
+    return !scope_keeps_backed(scope) && !scope->asleep;
+}
+
+/* ---- pool.c ---- */
+
+/* `options` has every default filled in. */
+ebb_status ebb_pool_open(const struct driver *driver, int device, const ebb_pool_options *options,
+                         ebb_pool **out);
+
+/* Gives all memory back. Only after it has succeeded may ebb_pool_close follow. */
+ebb_status ebb_pool_empty(ebb_pool *pool);
+void ebb_pool_close(ebb_pool *pool);
+
+/* ---- worker.c ---- */
+
+ebb_status ebb_worker_start(ebb_pool *pool);
+void ebb_worker_stop(ebb_pool *pool);
+
+/* ---- ledger.c; all but the first two need `lock` ---- */
+
+ebb_status ebb_ledger_init(ebb_pool *pool);
+void ebb_ledger_destroy(ebb_pool *pool);
+
+/* Whether the owner's limit has room. Drains the fronts if a peak is at stake. */
+bool ebb_ledger_admits(ebb_pool *pool, const ebb_owner *owner, size_t bytes);
+void ebb_ledger_charge(ebb_pool *pool, const struct range *block);
+void ebb_ledger_discharge(ebb_pool *pool, const struct range *block);
+size_t *ebb_ledger_physical(ebb_pool *pool, enum location where);
+void ebb_ledger_note_held(ebb_pool *pool);
+
+/* Refuses an empty or overlong name. */
+ebb_status ebb_check_name(const char *name, const char *what);
+
+/* ---- observer.c; needs `lock` ---- */
+
+void ebb_notify(ebb_pool *pool, ebb_event event);
+void ebb_notify_block(ebb_pool *pool, ebb_event_kind kind, const struct range *block,
+                      cu_stream stream, bool any_stream);
+void ebb_notify_mapping(ebb_pool *pool, ebb_event_kind kind, const struct extent *extent,
+                        struct mapping *mapping);
+
+/* ---- block.c; needs `lock` ---- */
+
+/* The live block around `ptr`, taken out of its front. */
+ebb_status ebb_block_find(ebb_pool *pool, const void *ptr, struct range **out);
+
+/* Ends a block whose fences are set, and recycles it unless a pin or graph keeps it. */
+void ebb_block_end(ebb_pool *pool, struct range *block);
+
+/* Recycles a freed block if nothing keeps it any more. */
+void ebb_block_let_go(ebb_pool *pool, struct range *block);
+
+ebb_status ebb_block_pin(struct range *block);
+
+/* ---- inspect.c ---- */
+
+ebb_status ebb_pool_lookup(ebb_pool *pool, const void *ptr, ebb_block_info *out);
+
+/* ---- scope.c ---- */
+
+/* Needs `lock`. */
+ebb_status ebb_scope_new(ebb_pool *pool, uint64_t flags, const char *tag, ebb_scope **out);
+
+/* Frees what closed scopes no longer use, and with `all` any unused addresses. Needs slow_lock. */
+ebb_status ebb_scopes_sweep(ebb_pool *pool, bool all);
+
+/* ---- capture.c ---- */
+
+/* The record of the capture that `stream` is in. It lasts as long as the graph. Needs no lock. */
+ebb_status ebb_capture_of(ebb_pool *pool, cu_stream stream, struct capture **out);
+
+/* The rest need `lock`. This turns the scope that a request named into the one to use. */
+ebb_status ebb_capture_scope(struct capture *capture, ebb_scope **scope);
+
+/* Whether the capture made the scope, so that only its graph has used the blocks. */
+bool ebb_capture_made(const struct capture *capture, const ebb_scope *scope);
+
+/* Keeps a block that is being freed in the capture; `*captive` if its scope may reuse it. */
+ebb_status ebb_capture_keep(struct capture *capture, struct range *block, bool *captive);
+
+/* Lets go of what destroyed graphs kept, or with `all` what any did. */
+void ebb_captures_sweep(ebb_pool *pool, bool all);
+
+/* Whether graphs keep a scope that was closed since the last call with `give_up`. */
+bool ebb_captures_ending(ebb_pool *pool, bool give_up);
+
+/* ---- chunk.c: driver calls; need slow_lock and a driver guard, and not `lock` ---- */
+
+ebb_status ebb_chunk_create(ebb_pool *pool, size_t bytes, enum location where, struct chunk **out);
+
+/* Counts the chunk out of held, or keeps it for a later try. */
+ebb_status ebb_chunk_release(ebb_pool *pool, struct chunk *chunk);
+ebb_status ebb_chunk_map(ebb_pool *pool, const struct chunk *chunk, uintptr_t addr);
+ebb_status ebb_chunk_unmap(ebb_pool *pool, uintptr_t addr, size_t bytes);
+ebb_status ebb_chunk_grant_access(ebb_pool *pool, uintptr_t addr, size_t bytes);
+
+/* How many more bytes of device memory the limit and the card allow. */
+ebb_status ebb_chunk_budget(ebb_pool *pool, size_t *out);
+
+/* ---- idle.c; needs slow_lock, and not `lock` ---- */
+
+struct idle_rule {
+    bool ready_only;     /* leave what still has work pending */
+    bool by_age;         /* leave what has not idled for the release delay */
+    size_t device_bytes; /* if not 0: only device memory, and stop after this much */
+};
+
+/* Makes idle mappings stale. */
+ebb_status ebb_retire_idle(ebb_pool *pool, struct idle_rule rule);
+
+/* ---- release.c ---- */
+
+/* Picks stale ranges that may go now, and tells the observers. Needs slow_lock and `lock`. */
+size_t ebb_stale_collect(ebb_pool *pool, struct range **batch, size_t capacity);
+
+/* Makes one of them bare, once its memory is gone. Needs the same. */
+void ebb_stale_forget(ebb_pool *pool, struct range *stale);
+
+/* Unmaps the stale mappings whose fences have passed. Needs slow_lock and a driver guard. */
+ebb_status ebb_reap(ebb_pool *pool);
+
+/* The same after a failure, whose message it keeps. */
+void ebb_reap_quietly(ebb_pool *pool);
+
+/* Retires by `rule` and reaps, letting other threads in between. Needs a guard and no lock. */
+ebb_status ebb_release_idle(ebb_pool *pool, struct idle_rule rule);
+
+/* Pauses a loop that waits for the GPU, and counts it once. Needs no lock. */
+ebb_status ebb_pool_pause(ebb_pool *pool, struct wait *wait);
+
+/* Waits until stale mappings are gone, as far as waiting can help. Needs a guard and no lock. */
+ebb_status ebb_drain_stale(ebb_pool *pool);
+
+/* ---- handover.c ---- */
+
+/* Gives `home` what other streams have finished with in the space. Needs `lock`. */
+void ebb_harvest(struct space *space, uint16_t home);
+
+/* Makes the call's stream wait for `other`, and takes over its free memory. Needs no lock. */
+ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct stream *other,
+                      bool *borrowed);
+
+/* Retires entries of streams that have been idle since the last sweep, or with `now` are idle. */
+void ebb_streams_sweep(ebb_pool *pool, bool now);
+
+/* ---- source.c ---- */
+
+/* Gives stale acquisitions whose fences have passed back to the source. Needs no lock. */
+void ebb_source_reap(ebb_pool *pool);
+
+/* ---- pressure.c ---- */
+
+void ebb_pressure_destroy(ebb_pool *pool);
+
+/* Runs the callbacks with no lock held. False if none ran. */
+bool ebb_pressure_ask(ebb_pool *pool, size_t bytes);
+
+#endif

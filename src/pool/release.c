@@ -1,0 +1,269 @@
+/* Gives memory back to the driver: on request, and after it has idled. */
+#include "pool/front.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { REAP_BATCH = 32 };
+
+/* A graph's destructor runs on the driver's own thread, a moment after the graph is gone. */
+#define GRAPH_GRACE_NS (50 * MILLISECOND)
+
+/* An exposed chunk is never reused, but a graph may go on using its addresses. */
+static bool is_needed(const struct range *stale)
+{
+    return range_first_mapping(stale)->exposed && scope_keeps_backed(stale->extent->space->scope);
+}
+
+static bool has_passed(const ebb_pool *pool, const struct range *stale)
+{
+    struct fences pending = ebb_fences_pending(&pool->streams, stale->fences);
+
+    return fences_are_empty(&pending);
+}
+
+size_t ebb_stale_collect(ebb_pool *pool, struct range **batch, size_t capacity)
+{
+    size_t count = 0;
+
+    LIST_EACH(struct range, stale, &pool->stale, link) {
+        if (count < capacity && has_passed(pool, stale) && !is_needed(stale)) {
+            ebb_notify_mapping(pool, EBB_EVENT_UNMAP, stale->extent, range_first_mapping(stale));
+            batch[count++] = stale;
+        }
+        if (count == capacity)
+            break;
+    }
+    return count;
+}
+
+void ebb_stale_forget(ebb_pool *pool, struct range *stale)
+{
+    struct mapping *mapping = range_first_mapping(stale);
+
+    if (mapping->exposed) {
+        stale->extent->exposed_count--;
+        pool->ranges.promised -= 2;
+    }
+    ebb_extent_set_mapping(stale->extent, mapping, NULL);
+    free(mapping);
+    ebb_range_loosen(stale);
+    ebb_range_make_bare(stale);
+}
+
+static ebb_status unmap(ebb_pool *pool, struct range *stale)
+{
+    struct chunk *chunk = range_first_mapping(stale)->chunk;
+
+    EBB_TRY(ebb_chunk_unmap(pool, stale->addr, stale->bytes));
+    pool_lock(pool);
+    ebb_stale_forget(pool, stale);
+    pool_unlock(pool);
+    return --chunk->mapping_count ? EBB_OK : ebb_chunk_release(pool, chunk);
+}
+
+static ebb_status reap_batch(ebb_pool *pool, bool *more)
+{
+    struct range *batch[REAP_BATCH];
+
+    *more = false;
+    if (pool->source.acquire)
+        return EBB_OK;
+    while (!list_is_empty(&pool->unreleased)) {
+        struct chunk *chunk = LIST_ITEM(pool->unreleased.next, struct chunk, link);
+        list_remove(&chunk->link);
+        EBB_TRY(ebb_chunk_release(pool, chunk));
+    }
+    pool_lock(pool);
+    size_t count = ebb_stale_collect(pool, batch, REAP_BATCH);
+    pool_unlock(pool);
+    for (size_t i = 0; i < count; i++)
+        EBB_TRY(unmap(pool, batch[i]));
+    *more = count == REAP_BATCH;
+    return EBB_OK;
+}
+
+ebb_status ebb_reap(ebb_pool *pool)
+{
+    for (bool more = true; more;)
+        EBB_TRY(reap_batch(pool, &more));
+    return EBB_OK;
+}
+
+void ebb_reap_quietly(ebb_pool *pool)
+{
+    char cause[EBB_MESSAGE_BYTES];
+
+    memcpy(cause, ebb_last_error(), sizeof cause);
+    if (ebb_reap(pool) != EBB_OK)
+        ebb_set_error("%s", cause);
+}
+
+static ebb_status reap_in_turns(ebb_pool *pool)
+{
+    for (bool more = true; more;) {
+        pthread_mutex_lock(&pool->slow_lock);
+        ebb_status status = reap_batch(pool, &more);
+        pthread_mutex_unlock(&pool->slow_lock);
+        EBB_TRY(status);
+        if (more)
+            sched_yield();
+    }
+    return EBB_OK;
+}
+
+ebb_status ebb_release_idle(ebb_pool *pool, struct idle_rule rule)
+{
+    pthread_mutex_lock(&pool->slow_lock);
+    ebb_status status = ebb_retire_idle(pool, rule);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status == EBB_OK ? reap_in_turns(pool) : status;
+}
+
+ebb_status ebb_pool_pause(ebb_pool *pool, struct wait *wait)
+{
+    if (wait->pauses == 0) {
+        pool_lock(pool);
+        pool->ledger.now.host_waits++;
+        pool_unlock(pool);
+    }
+    return ebb_wait_pause(wait, "queued work on freed memory");
+}
+
+struct backlog {
+    bool waiting;  /* on events */
+    bool stranded; /* on a stream that was capturing at the free */
+};
+
+/* Stale mappings from after `ticket` are other threads' business. */
+static struct backlog stale_backlog(ebb_pool *pool, uint64_t ticket)
+{
+    struct backlog backlog = {0};
+
+    pool_lock(pool);
+    LIST_EACH(struct range, stale, &pool->stale, link) {
+        if (stale->fences.ticket > ticket || is_needed(stale) || has_passed(pool, stale))
+            continue;
+        if (ebb_fences_will_pass(&pool->streams, stale->fences))
+            backlog.waiting = true;
+        else
+            backlog.stranded = list_is_empty(&pool->captures);
+    }
+    pool_unlock(pool);
+    return backlog;
+}
+
+ebb_status ebb_drain_stale(ebb_pool *pool)
+{
+    struct wait wait = pool_wait(pool);
+    uint64_t ticket = pool->streams.ticket;
+
+    for (bool settled = false;;) {
+        EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
+        struct backlog backlog = stale_backlog(pool, ticket);
+        EBB_TRY(reap_in_turns(pool));
+        if (backlog.waiting) {
+            EBB_TRY(ebb_pool_pause(pool, &wait));
+        } else if (backlog.stranded && !settled) {
+            EBB_TRY(ebb_streams_settle(&pool->streams));
+            settled = true;
+        } else {
+            return EBB_OK;
+        }
+    }
+}
+
+/* Brings freed memory out of the fronts and out of the graphs that are gone. */
+static void gather_freed(ebb_pool *pool)
+{
+    pool_lock(pool);
+    ebb_captures_sweep(pool, false);
+    ebb_fronts_drain(pool);
+    pool_unlock(pool);
+}
+
+static ebb_status tidy(ebb_pool *pool, bool thoroughly)
+{
+    ebb_streams_sweep(pool, thoroughly);
+    pthread_mutex_lock(&pool->slow_lock);
+    ebb_status status = ebb_scopes_sweep(pool, thoroughly);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status;
+}
+
+static ebb_status trim(ebb_pool *pool)
+{
+    gather_freed(pool);
+    EBB_TRY(ebb_release_idle(pool, (struct idle_rule){0}));
+    EBB_TRY(ebb_drain_stale(pool));
+    return tidy(pool, true);
+}
+
+static void await_ending_graphs(ebb_pool *pool)
+{
+    struct wait wait = pool_wait(pool);
+    bool ending;
+
+    wait.timeout_ns = GRAPH_GRACE_NS;
+    do {
+        pool_lock(pool);
+        ebb_captures_sweep(pool, false);
+        ending = ebb_captures_ending(pool, false);
+        pool_unlock(pool);
+    } while (ending && ebb_wait_pause(&wait, "a graph to end") == EBB_OK);
+    pool_lock(pool);
+    (void)ebb_captures_ending(pool, true);
+    pool_unlock(pool);
+}
+
+ebb_status ebb_pool_trim(ebb_pool *pool)
+{
+    struct driver_guard guard;
+
+    EBB_REQUIRE_POOL(pool);
+    if (ebb_streams_driver_gone(&pool->streams))
+        return EBB_OK;
+    await_ending_graphs(pool);
+    EBB_TRY(pool_enter_driver(pool, &guard));
+    ebb_status status = trim(pool);
+    ebb_driver_leave(&guard);
+    ebb_source_reap(pool);
+    return status;
+}
+
+static ebb_status maintain(ebb_pool *pool)
+{
+    gather_freed(pool);
+    EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){0}));
+    if (pool->release_delay_ns == EBB_NEVER || pool->source.acquire)
+        EBB_TRY(reap_in_turns(pool));
+    else
+        EBB_TRY(ebb_release_idle(pool, (struct idle_rule){.ready_only = true, .by_age = true}));
+    return tidy(pool, false);
+}
+
+ebb_status ebb_pool_maintain(ebb_pool *pool)
+{
+    struct driver_guard guard;
+
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(pool_enter_driver(pool, &guard));
+    ebb_status status = maintain(pool);
+    ebb_driver_leave(&guard);
+    return status;
+}
+
+ebb_status ebb_pool_set_limit(ebb_pool *pool, size_t bytes)
+{
+    EBB_REQUIRE_POOL(pool);
+    if (bytes == 0)
+        return ebb_fail(EBB_ERR_INVALID,
+                        "a limit of 0 bytes leaves no room; EBB_NO_LIMIT lifts it");
+    pthread_mutex_lock(&pool->slow_lock);
+    pool_lock(pool);
+    pool->ledger.now.limit_bytes = bytes;
+    bool over = pool->ledger.now.held_bytes > bytes;
+    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return over ? ebb_pool_trim(pool) : EBB_OK;
+}

@@ -1,0 +1,98 @@
+/* The life of scopes. */
+#include "pool/pool.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define KNOWN_FLAGS (EBB_SCOPE_KEEP_BACKED | EBB_SCOPE_SHARED_BY_GRAPHS | EBB_SCOPE_HOST)
+
+ebb_status ebb_scope_new(ebb_pool *pool, uint64_t flags, const char *tag, ebb_scope **out)
+{
+    ebb_scope *scope = ebb_host_alloc(1, sizeof *scope);
+
+    if (!scope)
+        return ebb_fail_host();
+    scope->pool = pool;
+    scope->id = ++pool->last_scope_id;
+    scope->flags = flags;
+    (void)snprintf(scope->tag, sizeof scope->tag, "%s", tag ? tag : "");
+    list_append(&pool->scopes, &scope->link);
+    *out = scope;
+    return EBB_OK;
+}
+
+ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options, ebb_scope **out)
+{
+    ebb_scope_options known;
+
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(ebb_struct_read(&known, sizeof known, options, "ebb_scope_options"));
+    if (known.flags & ~(uint64_t)KNOWN_FLAGS)
+        return ebb_fail(EBB_ERR_INVALID, "unknown scope flags %#llx",
+                        (unsigned long long)known.flags);
+    if (known.flags & EBB_SCOPE_HOST && pool->source.acquire)
+        return ebb_fail(EBB_ERR_UNSUPPORTED, "a pool on a foreign allocator has no host scopes");
+    if (known.tag)
+        EBB_TRY(ebb_check_name(known.tag, "tag"));
+    pool_lock(pool);
+    ebb_status status = ebb_scope_new(pool, known.flags, known.tag, out);
+    pool_unlock(pool);
+    return status;
+}
+
+ebb_status ebb_scope_close(ebb_scope *scope)
+{
+    EBB_REQUIRE(scope);
+    ebb_pool *pool = scope->pool;
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    scope->closed = scope->just_closed = true;
+    pool_unlock(pool);
+    return EBB_OK;
+}
+
+uint64_t ebb_scope_id(const ebb_scope *scope)
+{
+    return scope ? scope->id : 0;
+}
+
+static bool is_over(const ebb_scope *scope)
+{
+    return scope->closed && !scope->graphs;
+}
+
+static bool has_spaces(const ebb_scope *scope)
+{
+    for (int kind = 0; kind < SPACE_KIND_COUNT; kind++)
+        if (scope->spaces[kind])
+            return true;
+    return false;
+}
+
+ebb_status ebb_scopes_sweep(ebb_pool *pool, bool all)
+{
+    EACH_SPACE(space, pool) {
+        pool_lock(pool);
+        bool over = is_over(space->scope);
+        pool_unlock(pool);
+        /* An open scope keeps its addresses, as its user may allocate at them again. */
+        if (!over && !(all && space->scope == &pool->base_scope))
+            continue;
+        EBB_TRY(ebb_space_unreserve_unused(space));
+        pool_lock(pool);
+        if (list_is_empty(&space->extents))
+            ebb_space_destroy(space);
+        pool_unlock(pool);
+    }
+    pool_lock(pool);
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link) {
+        if (is_over(scope) && !has_spaces(scope)) {
+            list_remove(&scope->link);
+            free(scope);
+        }
+    }
+    pool_unlock(pool);
+    return EBB_OK;
+}

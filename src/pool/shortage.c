@@ -1,0 +1,188 @@
+/* The last resorts of an order that does not fit, from the cheapest to the dearest. */
+#include "pool/front.h"
+
+struct shortage {
+    struct order *order;
+    bool timed_out;
+};
+
+typedef ebb_status (*resort_fn)(struct shortage *shortage);
+
+static ebb_status try_again(struct shortage *shortage)
+{
+    return ebb_order_miss(shortage->order, shortage->order->kind);
+}
+
+static ebb_status try_other_class(struct shortage *shortage)
+{
+    struct order *order = shortage->order;
+    enum space_kind other = order->kind == SPACE_SMALL ? SPACE_LARGE : SPACE_SMALL;
+    ebb_status status = EBB_OK;
+
+    if (order->address || order->kind > SPACE_LARGE)
+        return EBB_OK;
+    pool_lock(order->pool);
+    if (order->scope->spaces[other]) {
+        ebb_harvest(order->scope->spaces[other], order->home);
+        status = ebb_order_hit(order, other, true);
+    }
+    pool_unlock(order->pool);
+    return status;
+}
+
+/* False if the live blocks alone leave no room, so that waiting would be for nothing. */
+static bool has_hope(const struct order *order)
+{
+    ebb_pool *pool = order->pool;
+    size_t budget = 0;
+
+    if (order->address || pool->source.acquire)
+        return true;
+    pthread_mutex_lock(&pool->slow_lock);
+    bool known = ebb_chunk_budget(pool, &budget) == EBB_OK;
+    pool_lock(pool);
+    const ebb_stats *now = &pool->ledger.now;
+    size_t room =
+        budget + now->held_bytes + max_size(now->host_bytes, pool->spill_bytes) + now->asleep_bytes;
+    bool fits = now->live_bytes + order->bytes <= room;
+    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return fits || !known;
+}
+
+static ebb_status borrow_from_streams(struct shortage *shortage)
+{
+    struct order *order = shortage->order;
+    ebb_pool *pool = order->pool;
+
+    if (!order->donor_home || pool->flags & EBB_POOL_NO_STREAM_WAITS || !has_hope(order))
+        return EBB_OK;
+    EACH_STREAM(other, &pool->streams) {
+        bool borrowed = false;
+
+        if (other != order->call.stream && other->oldest_pending != NO_TICKET)
+            EBB_TRY(ebb_borrow(pool, &order->call, other, &borrowed));
+        if (borrowed)
+            EBB_TRY(try_again(shortage));
+        if (order->result)
+            break;
+    }
+    return EBB_OK;
+}
+
+static ebb_status spill(struct shortage *shortage)
+{
+    struct order *order = shortage->order;
+
+    if (!order->pool->spill_bytes || order->address || order->kind > SPACE_LARGE)
+        return EBB_OK;
+    return ebb_order_miss(order, order->kind == SPACE_SMALL ? SPACE_HOST_SMALL : SPACE_HOST_LARGE);
+}
+
+/* Idle chunks of the wrong size or kind, and old mappings, count against the limit too. */
+static ebb_status release_unusable(struct shortage *shortage)
+{
+    ebb_pool *pool = shortage->order->pool;
+
+    if (!has_hope(shortage->order))
+        return EBB_OK;
+    EBB_TRY(ebb_release_idle(pool, (struct idle_rule){.ready_only = true}));
+    return try_again(shortage);
+}
+
+/* Sums up how far the streams have come; 0 once nothing up to `ticket` is left to wait for. */
+static uint64_t pending_progress(ebb_pool *pool, uint64_t ticket)
+{
+    uint64_t progress = 0;
+
+    EACH_STREAM(stream, &pool->streams) {
+        uint64_t oldest = stream->oldest_pending;
+        if (oldest <= ticket &&
+            ebb_fences_will_pass(&pool->streams, (struct fences){{stream->index}, oldest}))
+            progress += oldest * 0x9e3779b97f4a7c15U % UINT32_MAX + 1;
+    }
+    return progress;
+}
+
+static ebb_status wait_for_fences(struct shortage *shortage)
+{
+    static const resort_fn retries[] = {try_again, try_other_class, release_unusable, spill};
+    struct order *order = shortage->order;
+    ebb_pool *pool = order->pool;
+    struct wait wait = pool_wait(pool);
+    uint64_t ticket = pool->streams.ticket;
+
+    if (!has_hope(order))
+        return EBB_OK;
+    for (uint64_t tried_at = UINT64_MAX;;) {
+        EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
+        uint64_t progress = pending_progress(pool, ticket);
+        for (size_t i = 0; progress != tried_at && i < COUNT_OF(retries) && !order->result; i++)
+            EBB_TRY(retries[i](shortage));
+        tried_at = progress;
+        if (order->result || !progress)
+            return EBB_OK;
+        ebb_status status = ebb_pool_pause(pool, &wait);
+        shortage->timed_out = status == EBB_ERR_TIMEOUT;
+        if (status != EBB_OK)
+            return shortage->timed_out ? EBB_OK : status;
+    }
+}
+
+static ebb_status run_resorts(struct shortage *shortage, const resort_fn *resorts, size_t count)
+{
+    struct order *order = shortage->order;
+    struct driver_guard guard;
+    ebb_status status = EBB_OK;
+
+    EBB_TRY(pool_enter_driver(order->pool, &guard));
+    for (size_t i = 0; i < count; i++) {
+        status = resorts[i](shortage);
+        if (status != EBB_OK || order->result || order->over_owner_limit)
+            break;
+    }
+    ebb_driver_leave(&guard);
+    return status;
+}
+
+/* The source is called outside the guard, in the caller's own context and capture mode. */
+static ebb_status serve_from_source(struct shortage *shortage)
+{
+    static const resort_fn first[] = {try_again};
+    static const resort_fn last[] = {try_other_class, borrow_from_streams, wait_for_fences};
+    struct order *order = shortage->order;
+
+    EBB_TRY(run_resorts(shortage, first, COUNT_OF(first)));
+    if (!order->result && !order->over_owner_limit)
+        EBB_TRY(ebb_order_acquire(order));
+    if (order->result || order->over_owner_limit)
+        return EBB_OK;
+    EBB_TRY(run_resorts(shortage, last, COUNT_OF(last)));
+    if (order->call.capture == CU_CAPTURE_NONE)
+        ebb_source_reap(order->pool);
+    return order->result ? EBB_OK : ebb_order_acquire(order);
+}
+
+static ebb_status serve(struct shortage *shortage)
+{
+    static const resort_fn anywhere[] = {try_again, try_other_class, borrow_from_streams, spill,
+                                         wait_for_fences};
+    static const resort_fn at_address[] = {try_again, wait_for_fences};
+
+    if (shortage->order->address)
+        return run_resorts(shortage, at_address, COUNT_OF(at_address));
+    if (shortage->order->pool->source.acquire)
+        return serve_from_source(shortage);
+    return run_resorts(shortage, anywhere, COUNT_OF(anywhere));
+}
+
+ebb_status ebb_order_serve_slowly(struct order *order)
+{
+    struct shortage shortage = {.order = order};
+
+    EBB_TRY(serve(&shortage));
+    if (!order->result && !(order->flags & EBB_ALLOC_NO_CALLBACKS) &&
+        ebb_pressure_ask(order->pool, order->bytes))
+        EBB_TRY(serve(&shortage));
+    return order->result ? EBB_OK : ebb_order_explain(order, shortage.timed_out);
+}

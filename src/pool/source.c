@@ -1,0 +1,103 @@
+/* Pools on a foreign allocator. Each acquisition is an extent with one mapping and no chunk. */
+#include "pool/order.h"
+
+#include <stdlib.h>
+
+enum { PAGE_ALIGNMENT = 4096 };
+
+static ebb_status adopt(struct order *order, uintptr_t base, size_t bytes, struct fences fences,
+                        bool *adopted)
+{
+    ebb_pool *pool = order->pool;
+    struct space *space;
+    struct extent *extent;
+
+    if (base % BLOCK_UNIT || ebb_index_extent(&pool->index, base))
+        return ebb_fail(EBB_ERR_INVALID, "the foreign allocator returned %p, which is %s",
+                        (void *)base, base % BLOCK_UNIT ? "not aligned to 256 bytes" : "in use");
+    EBB_TRY(ebb_space_get(order->scope, order->kind, &space));
+    struct mapping *mapping = ebb_host_alloc(1, sizeof *mapping);
+    ebb_status status = mapping ? ebb_space_adopt(space, base, bytes, &extent) : ebb_fail_host();
+    if (status != EBB_OK) {
+        free(mapping);
+        return status;
+    }
+    *adopted = true;
+    *mapping = (struct mapping){.addr = base, .bytes = bytes};
+    ebb_extent_set_mapping(extent, mapping, mapping);
+    pool->ledger.now.held_bytes += bytes;
+    pool->ledger.now.create_calls++;
+    ebb_ledger_note_held(pool);
+    ebb_notify_mapping(pool, EBB_EVENT_MAP, extent, mapping);
+    ebb_range_loosen(extent->first);
+    extent->first->fences = fences;
+    ebb_range_stamp(extent->first);
+    ebb_range_make_free(extent->first);
+    return ebb_order_hit(order, order->kind, true);
+}
+
+static bool has_room(const ebb_pool *pool, size_t bytes)
+{
+    return pool->ledger.now.held_bytes + bytes <= pool->ledger.now.limit_bytes;
+}
+
+ebb_status ebb_order_acquire(struct order *order)
+{
+    ebb_pool *pool = order->pool;
+    const ebb_source *source = &pool->source;
+    size_t padding = source->no_split ? 0 : order->alignment - BLOCK_UNIT;
+    size_t bytes = round_up(order->span, source->segment_bytes);
+    struct fences fences = {0};
+    bool adopted = false;
+
+    /* Allocators give page alignment in practice, so only more than that is padded for. */
+    if (padding >= PAGE_ALIGNMENT)
+        bytes = round_up(order->span + padding, source->segment_bytes);
+    pool_lock(pool);
+    bool fits = has_room(pool, bytes);
+    pool_unlock(pool);
+    void *memory = fits ? source->acquire(source->context, bytes, order->call.handle) : NULL;
+    if (!memory)
+        return EBB_OK;
+
+    /* The source may have served it in the stream's order, from memory with work pending. */
+    ebb_status status = EBB_OK;
+    if (order->call.stream && order->call.capture == CU_CAPTURE_NONE)
+        status = ebb_fence(&pool->streams, &order->call, &fences);
+    pthread_mutex_lock(&pool->slow_lock);
+    pool_lock(pool);
+    if (status == EBB_OK && has_room(pool, bytes))
+        status = adopt(order, (uintptr_t)memory, bytes, fences, &adopted);
+    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+    if (!adopted)
+        source->release(source->context, memory, bytes);
+    return status;
+}
+
+void ebb_source_reap(ebb_pool *pool)
+{
+    while (pool->source.acquire) {
+        struct range *stale;
+        uintptr_t base = 0;
+        size_t bytes = 0;
+
+        pthread_mutex_lock(&pool->slow_lock);
+        pool_lock(pool);
+        if (ebb_stale_collect(pool, &stale, 1)) {
+            struct extent *extent = stale->extent;
+
+            base = extent->base;
+            bytes = extent->bytes;
+            ebb_stale_forget(pool, stale);
+            ebb_extent_destroy(extent);
+            pool->ledger.now.held_bytes -= bytes;
+            pool->ledger.now.release_calls++;
+        }
+        pool_unlock(pool);
+        pthread_mutex_unlock(&pool->slow_lock);
+        if (!bytes)
+            return;
+        pool->source.release(pool->source.context, (void *)base, bytes);
+    }
+}

@@ -1,0 +1,161 @@
+/* Makes spaces, and reserves and frees their addresses. */
+#include "pool/pool.h"
+
+#include <stdlib.h>
+
+/* Past this many reserved bytes a pool asks for little, as other libraries need theirs. */
+#define GENEROUS_RESERVATIONS ((size_t)4 << 40)
+
+ebb_status ebb_space_get(ebb_scope *scope, enum space_kind kind, struct space **out)
+{
+    ebb_pool *pool = scope->pool;
+
+    *out = scope->spaces[kind];
+    if (*out)
+        return EBB_OK;
+    struct space *space = ebb_host_alloc(1, sizeof *space);
+    if (!space)
+        return ebb_fail_host();
+    space->pool = pool;
+    space->scope = scope;
+    space->kind = kind;
+    space->whole_only = kind == SPACE_CONTIGUOUS || pool->source.no_split;
+    list_init(&space->extents);
+    list_init(&space->bare);
+    list_append(&pool->spaces, &space->link);
+    *out = scope->spaces[kind] = space;
+    return EBB_OK;
+}
+
+void ebb_space_destroy(struct space *space)
+{
+    space->scope->spaces[space->kind] = NULL;
+    list_remove(&space->link);
+    for (size_t home = 0; home < space->home_count; home++)
+        free(space->homes[home]);
+    free(space->homes);
+    free(space);
+}
+
+static size_t table_bytes(const struct extent *extent)
+{
+    return ((extent->bytes >> extent->granule_shift) + 1) * sizeof(struct mapping *);
+}
+
+static void free_extent(struct extent *extent)
+{
+    ebb_bitmap_destroy(&extent->block_starts);
+    ebb_host_unmap(extent->mappings, table_bytes(extent));
+    free(extent);
+}
+
+ebb_status ebb_space_adopt(struct space *space, uintptr_t base, size_t bytes, struct extent **out)
+{
+    ebb_pool *pool = space->pool;
+
+    EBB_TRY(ebb_ranges_reserve(&pool->ranges, 1));
+    struct extent *extent = ebb_host_alloc(1, sizeof *extent);
+    if (!extent)
+        return ebb_fail_host();
+    extent->base = base;
+    extent->bytes = bytes;
+    extent->space = space;
+    extent->granule_shift = floor_log2(pool->device.granularity);
+    extent->mappings = ebb_host_map(table_bytes(extent));
+    if (!extent->mappings || !ebb_bitmap_init(&extent->block_starts, bytes / BLOCK_UNIT) ||
+        !ebb_index_add_extent(&pool->index, extent)) {
+        free_extent(extent);
+        return ebb_fail_host();
+    }
+    extent->first = ebb_range_new(&pool->ranges);
+    *extent->first = (struct range){.addr = base, .bytes = bytes, .extent = extent};
+    ebb_range_make_bare(extent->first);
+    list_append(&space->extents, &extent->link);
+    space->reserved_bytes += bytes;
+    pool->ledger.now.reserved_bytes += bytes;
+    *out = extent;
+    return EBB_OK;
+}
+
+void ebb_extent_destroy(struct extent *extent)
+{
+    ebb_pool *pool = extent->space->pool;
+
+    extent->space->reserved_bytes -= extent->bytes;
+    pool->ledger.now.reserved_bytes -= extent->bytes;
+    ebb_range_loosen(extent->first);
+    ebb_range_delete(&pool->ranges, extent->first);
+    ebb_index_remove_extent(&pool->index, extent);
+    list_remove(&extent->link);
+    free_extent(extent);
+}
+
+void ebb_extent_set_mapping(struct extent *extent, const struct mapping *where,
+                            struct mapping *value)
+{
+    size_t first = (where->addr - extent->base) >> extent->granule_shift;
+    size_t last = (mapping_end(where) - 1 - extent->base) >> extent->granule_shift;
+
+    for (size_t granule = first; granule <= last; granule++)
+        extent->mappings[granule] = value;
+}
+
+/* A block cannot span extents, so they are large: the pool's own is several times the card. */
+static size_t wished_bytes(const struct space *space, size_t at_least)
+{
+    const ebb_pool *pool = space->pool;
+    size_t room = min_size(pool->device.total_bytes, pool->ledger.now.limit_bytes);
+    size_t bytes = max_size(4 * at_least, space->reserved_bytes);
+
+    if (pool->ledger.now.reserved_bytes < GENEROUS_RESERVATIONS) {
+        size_t share = space_is_small(space) ? room / 64 : room;
+        bytes = max_size(bytes, space->scope == &pool->base_scope ? 4 * share : share);
+    }
+    return round_up(bytes, pool->ledger.now.chunk_bytes);
+}
+
+ebb_status ebb_space_reserve(struct space *space, size_t at_least)
+{
+    ebb_pool *pool = space->pool;
+    const struct driver *driver = pool->device.driver;
+    struct extent *extent;
+    cu_result result;
+    cu_ptr base;
+
+    at_least = round_up(at_least, pool->ledger.now.chunk_bytes);
+    size_t bytes = wished_bytes(space, at_least);
+    while ((result = driver->address_reserve(&base, bytes, pool->device.granularity, 0, 0)) !=
+           CU_OK) {
+        if (bytes == at_least)
+            return ebb_fail(EBB_ERR_DRIVER,
+                            "the driver has no %s of addresses left: cuMemAddressReserve gave %d",
+                            ebb_size_text(bytes).text, result);
+        bytes = max_size(round_down(bytes / 2, pool->ledger.now.chunk_bytes), at_least);
+    }
+    pool_lock(pool);
+    ebb_status status = ebb_space_adopt(space, base, bytes, &extent);
+    pool_unlock(pool);
+    if (status != EBB_OK)
+        driver->address_free(base, bytes);
+    return status;
+}
+
+ebb_status ebb_space_unreserve_unused(struct space *space)
+{
+    ebb_pool *pool = space->pool;
+    const struct driver *driver = pool->device.driver;
+
+    LIST_EACH(struct extent, extent, &space->extents, link) {
+        pool_lock(pool);
+        bool unused = extent->first->kind == RANGE_BARE && !extent->first->next;
+        pool_unlock(pool);
+        if (!unused)
+            continue;
+        EBB_TRY(ebb_undo_status(driver, driver->address_free(extent->base, extent->bytes),
+                                "cuMemAddressFree"));
+        pool_lock(pool);
+        ebb_extent_destroy(extent);
+        pool_unlock(pool);
+    }
+    return EBB_OK;
+}

@@ -1,0 +1,292 @@
+/* Finds the entry for a stream handle. Handles get reused, so an entry goes by the stream's id. */
+#include "pool/stream.h"
+
+#include "base/host.h"
+
+#include <stdlib.h>
+
+#define RETIRED_ID UINT64_MAX
+#define BUILT_IN_ID (UINT64_MAX - 1)
+#define TABLE_BYTES (ALL_STREAMS * sizeof(struct stream *))
+
+static size_t handle_slot(cu_stream handle)
+{
+    return (size_t)((uintptr_t)handle * 0x9e3779b97f4a7c15U >> 40) % STREAM_CACHE_SLOTS;
+}
+
+static bool is_implicit(cu_stream handle)
+{
+    return (uintptr_t)handle <= (uintptr_t)CU_PER_THREAD_STREAM;
+}
+
+bool ebb_stream_is_retired(const struct stream *stream)
+{
+    return stream->id == RETIRED_ID;
+}
+
+static ebb_status vacant_entry(struct stream_table *table, struct stream **out)
+{
+    EACH_STREAM(stream, table) {
+        *out = stream;
+        if (ebb_stream_is_retired(stream))
+            return EBB_OK;
+    }
+    if (table->end == ALL_STREAMS)
+        return ebb_fail(EBB_ERR_STATE, "more than %d streams are in use at once", ALL_STREAMS - 1);
+    struct stream *stream = ebb_host_alloc_lines(sizeof *stream);
+    if (!stream)
+        return ebb_fail_host();
+    stream->id = RETIRED_ID;
+    stream->index = (uint16_t)table->end;
+    stream->oldest_pending = stream->open_ticket = NO_TICKET;
+    pthread_mutex_init(&stream->event_lock, NULL);
+    table->streams[stream->index] = *out = stream;
+    table->end++;
+    return EBB_OK;
+}
+
+static ebb_status add_entry(struct stream_table *table, cu_id id, cu_stream handle,
+                            enum stream_kind kind, cu_context context, struct stream **out)
+{
+    EBB_TRY(vacant_entry(table, out));
+    struct stream *stream = *out;
+    pthread_mutex_lock(&stream->event_lock);
+    stream->handle = handle;
+    stream->kind = kind;
+    stream->context = context;
+    stream->users++;
+    stream->id = id;
+    pthread_mutex_unlock(&stream->event_lock);
+    table->in_use++;
+    return EBB_OK;
+}
+
+ebb_status ebb_streams_init(struct stream_table *table, const struct device *device)
+{
+    table->device = device;
+    table->ticket = 1;
+    table->end = 1;
+    pthread_mutex_init(&table->lock, NULL);
+    table->streams = ebb_host_map(TABLE_BYTES);
+    if (!table->streams)
+        return ebb_fail_host();
+    EBB_TRY(add_entry(table, BUILT_IN_ID, NULL, STREAM_DEFAULT, device->context,
+                      &table->default_stream));
+    table->default_stream->long_lived = true;
+    return add_entry(table, BUILT_IN_ID, NULL, STREAM_CONTEXT, device->context,
+                     &table->context_stream);
+}
+
+static void destroy_events(const struct driver *driver, struct stream *stream)
+{
+    for (unsigned i = 0; i < MAX_EPOCHS; i++) {
+        if (stream->epochs[i].event)
+            driver->event_destroy(stream->epochs[i].event);
+        stream->epochs[i].event = NULL;
+    }
+}
+
+void ebb_streams_destroy(struct stream_table *table)
+{
+    const struct driver *driver = table->device->driver;
+
+    for (unsigned index = 1; index < table->end; index++) {
+        struct stream *stream = table->streams[index];
+        destroy_events(driver, stream);
+        if (stream == table->default_stream && stream->handle)
+            driver->stream_destroy(stream->handle);
+        pthread_mutex_destroy(&stream->event_lock);
+        free(stream);
+    }
+    for (int device = 0; device < EBB_MAX_DEVICES; device++)
+        if (table->peer_contexts[device])
+            driver->primary_release(device);
+    ebb_host_unmap(table->streams, TABLE_BYTES);
+    pthread_mutex_destroy(&table->lock);
+}
+
+void ebb_stream_retire(struct stream_table *table, struct stream *stream,
+                       bool (*forget)(void *context, struct stream *stream), void *context)
+{
+    pthread_mutex_lock(&table->lock);
+    /* Pairs with try_acquire: either it sees the id gone, or this sees its count. */
+    cu_id id = atomic_exchange(&stream->id, RETIRED_ID);
+    if (id != RETIRED_ID && stream->users == 0 && stream->oldest_pending == NO_TICKET &&
+        forget(context, stream)) {
+        pthread_mutex_lock(&stream->event_lock);
+        destroy_events(table->device->driver, stream);
+        pthread_mutex_unlock(&stream->event_lock);
+        table->in_use--;
+    } else {
+        stream->id = id;
+    }
+    pthread_mutex_unlock(&table->lock);
+}
+
+static bool try_acquire(struct stream *stream, cu_id id)
+{
+    if (!stream || stream->id != id)
+        return false;
+    stream->users++;
+    if (stream->id == id)
+        return true;
+    stream->users--;
+    return false;
+}
+
+static ebb_status acquire_slowly(struct stream_table *table, cu_id id, cu_stream handle,
+                                 struct stream **out)
+{
+    const struct driver *driver = table->device->driver;
+    cu_context context;
+    ebb_status status = EBB_OK;
+
+    EBB_TRY(ebb_driver_status(driver, driver->stream_context(handle, &context), "cuStreamGetCtx"));
+    pthread_mutex_lock(&table->lock);
+    *out = NULL;
+    EACH_STREAM(stream, table)
+        if (try_acquire(stream, id))
+            *out = stream;
+    if (!*out)
+        status = add_entry(table, id, handle,
+                           is_implicit(handle) ? STREAM_IMPLICIT : STREAM_CREATED, context, out);
+    if (status == EBB_OK)
+        table->by_id[id % STREAM_CACHE_SLOTS] = *out;
+    pthread_mutex_unlock(&table->lock);
+    return status;
+}
+
+static cu_result query_capture(const struct driver *driver, cu_context context,
+                               struct stream_call *call)
+{
+    /* The legacy stream cannot capture, and asking about it fails beside one that does. */
+    if ((uintptr_t)call->handle <= (uintptr_t)CU_LEGACY_STREAM)
+        return CU_OK;
+    cu_result result = driver->is_capturing(call->handle, &call->capture);
+    if (result == CU_ERR_INVALID_CONTEXT && driver->context_push(context) == CU_OK) {
+        result = driver->is_capturing(call->handle, &call->capture);
+        driver->context_pop(&context);
+    }
+    return result;
+}
+
+static ebb_status acquire_by_id(struct stream_table *table, cu_id id, struct stream_call *call)
+{
+    const struct driver *driver = table->device->driver;
+
+    EBB_TRY(ebb_driver_status(driver, query_capture(driver, table->device->context, call),
+                              "cuStreamIsCapturing"));
+    call->stream = table->by_id[id % STREAM_CACHE_SLOTS];
+    if (!try_acquire(call->stream, id))
+        EBB_TRY(acquire_slowly(table, id, call->handle, &call->stream));
+    call->counted = true;
+    if (call->stream->long_lived)
+        table->by_handle[handle_slot(call->handle)] = call->stream;
+    return EBB_OK;
+}
+
+static ebb_status enter_in_context(struct stream_table *table, cu_context context,
+                                   struct stream_call *call)
+{
+    const struct driver *driver = table->device->driver;
+    cu_id id;
+
+    EBB_TRY(ebb_driver_status(driver, driver->context_push(context), "cuCtxPushCurrent"));
+    ebb_status status =
+        ebb_driver_status(driver, driver->stream_id(call->handle, &id), "cuStreamGetId");
+    if (status == EBB_OK)
+        status = acquire_by_id(table, id, call);
+    driver->context_pop(&context);
+    return status;
+}
+
+static ebb_status primary_context(struct stream_table *table, int device, cu_context *out)
+{
+    const struct driver *driver = table->device->driver;
+    cu_result result = CU_OK;
+
+    *out = table->device->context;
+    if (device == table->device->ordinal)
+        return EBB_OK;
+    pthread_mutex_lock(&table->lock);
+    *out = table->peer_contexts[device];
+    if (!*out && (result = driver->primary_retain(out, device)) == CU_OK)
+        table->peer_contexts[device] = *out;
+    pthread_mutex_unlock(&table->lock);
+    return ebb_driver_status(driver, result, "cuDevicePrimaryCtxRetain");
+}
+
+/* A default handle means a stream of the current context if that is on `device`. */
+static ebb_status enter_implicit(struct stream_table *table, int device, struct stream_call *call)
+{
+    const struct driver *driver = table->device->driver;
+    cu_context context;
+    int current_device = -1;
+
+    EBB_TRY(ebb_driver_status(driver, driver->context_current(&context), "cuCtxGetCurrent"));
+    if (context == table->device->context)
+        current_device = table->device->ordinal;
+    else if (context)
+        EBB_TRY(
+            ebb_driver_status(driver, driver->context_device(&current_device), "cuCtxGetDevice"));
+    if (current_device != device)
+        EBB_TRY(primary_context(table, device, &context));
+
+    if (context != table->device->context || call->handle == CU_PER_THREAD_STREAM)
+        return enter_in_context(table, context, call);
+    call->stream = table->default_stream;
+    return EBB_OK;
+}
+
+ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream handle,
+                            struct stream_call *call)
+{
+    const struct driver *driver = table->device->driver;
+    cu_id id;
+
+    *call = (struct stream_call){.handle = handle};
+    if (is_implicit(handle))
+        return enter_implicit(table, device, call);
+
+    struct stream *known = table->by_handle[handle_slot(handle)];
+    if (known && known->long_lived && known->handle == handle) {
+        call->stream = known;
+        return ebb_driver_status(driver, query_capture(driver, known->context, call),
+                                 "cuStreamIsCapturing");
+    }
+    cu_result result = driver->stream_id(handle, &id);
+    if (result == CU_OK)
+        return acquire_by_id(table, id, call);
+    if (result == CU_ERR_INVALID_CONTEXT)
+        return enter_in_context(table, table->device->context, call);
+    return ebb_driver_fail(driver, result, "cuStreamGetId");
+}
+
+ebb_status ebb_stream_reenter(struct stream_table *table, struct stream *stream,
+                              struct stream_call *call)
+{
+    const struct driver *driver = table->device->driver;
+
+    *call = (struct stream_call){.stream = stream};
+    if (stream->kind == STREAM_DEFAULT)
+        return EBB_OK;
+    call->handle = stream->handle;
+    if (call->handle != CU_PER_THREAD_STREAM)
+        return ebb_driver_status(driver, query_capture(driver, stream->context, call),
+                                 "cuStreamIsCapturing");
+
+    EBB_TRY(enter_in_context(table, stream->context, call));
+    if (call->stream != stream) {
+        /* Another thread's own stream has no handle here. */
+        stream_leave(call);
+        *call = (struct stream_call){.stream = table->context_stream};
+    }
+    return EBB_OK;
+}
+
+bool ebb_streams_driver_gone(const struct stream_table *table)
+{
+    cu_context context;
+
+    return table->device->driver->context_current(&context) == CU_ERR_DEINITIALIZED;
+}

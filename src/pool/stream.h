@@ -1,0 +1,218 @@
+/*
+ * Streams and their fences.
+ *
+ * A free takes a *ticket*: the current value of a counter that the pool's streams share. The
+ * frees of a stream fall into *epochs*, and an event follows each sealed epoch. A ticket has
+ * passed on a stream when the stream has no unfinished epoch that began at or before it. So a
+ * single ticket can stand for several frees on several streams: the latest is always safe.
+ */
+#ifndef EBB_POOL_STREAM_H
+#define EBB_POOL_STREAM_H
+
+#include "base/spin.h"
+#include "pool/device.h"
+
+#include <pthread.h>
+
+/* No pending epoch. As a range's ticket it never passes: freed in a capture. */
+#define NO_TICKET UINT64_MAX
+#define CAPTIVE NO_TICKET
+
+enum {
+    NO_STREAM = 0,
+    ALL_STREAMS = UINT16_MAX,
+    MAX_EPOCHS = 32,
+    FRONT_SLOTS = 8,
+    FENCE_STREAMS = 4,
+};
+
+/* The streams with work that may still use some memory. Too many become ALL_STREAMS. */
+struct fences {
+    uint16_t streams[FENCE_STREAMS];
+    uint64_t ticket;
+};
+
+/* One of a stream's latest blocks; see front.h. */
+struct front_slot {
+    uintptr_t addr; /* 0 if the slot is empty */
+    size_t bytes;
+    uint64_t ticket; /* of its free if it is parked, else 0 */
+    ebb_owner *owner;
+    ebb_scope *scope;
+    struct range *block;
+};
+
+struct epoch {
+    cu_event event;
+    uint64_t ticket;
+};
+
+enum stream_kind {
+    STREAM_CREATED,
+    STREAM_DEFAULT,  /* the legacy stream of the pool's context, fenced through a proxy */
+    STREAM_IMPLICIT, /* a per-thread stream, or the legacy stream of another context */
+    STREAM_CONTEXT,  /* every stream of the pool's context */
+};
+
+/* Reused for another CUDA stream once it is idle, and never freed before its table. */
+struct stream {
+    _Atomic cu_id id;
+    _Atomic(cu_stream) handle;
+    atomic_bool long_lived;
+    atomic_uint users; /* calls in progress, marks on blocks, and the long-lived promise */
+    uint16_t index;
+    enum stream_kind kind;
+    cu_context context;
+
+    struct spin lock;
+    _Atomic uint64_t oldest_pending;
+    uint64_t open_ticket; /* where the unsealed epoch began */
+    uint64_t latest_ticket;
+    uint64_t seen_ticket; /* latest_ticket at the last sweep */
+    bool unrecorded;      /* no event follows the latest free yet */
+    atomic_uint parked;
+    unsigned next_slot;
+    uint64_t front_hits;
+    struct front_slot front[FRONT_SLOTS];
+
+    pthread_mutex_t event_lock; /* taken before `lock`, and held across driver calls */
+    unsigned first_epoch;
+    unsigned sealed_count;
+    struct epoch epochs[MAX_EPOCHS]; /* a ring; the open epoch follows the sealed ones */
+};
+
+enum { STREAM_CACHE_SLOTS = 512 };
+
+struct stream_table {
+    const struct device *device;
+    _Atomic uint64_t ticket;
+    struct stream **streams; /* by index, from 1; never moves */
+    atomic_uint end;         /* one past the last index */
+    atomic_uint in_use;
+    struct stream *default_stream;
+    struct stream *context_stream;
+    /* Caches that are read without a lock. An entry is checked before it is believed. */
+    _Atomic(struct stream *) by_handle[STREAM_CACHE_SLOTS];
+    _Atomic(struct stream *) by_id[STREAM_CACHE_SLOTS];
+    pthread_mutex_t lock; /* for giving out and retiring entries */
+    cu_context peer_contexts[EBB_MAX_DEVICES];
+};
+
+#define EACH_STREAM(item, table)                                                                   \
+    for (struct stream **item##_at = (table)->streams + 1,                                         \
+                       **item##_end = (table)->streams + (table)->end, *item = NULL;               \
+         item##_at < item##_end && (item = *item##_at); item##_at++)
+
+/* ---- stream.c: which stream a handle means ---- */
+
+/* A stream that the caller has handed in, so it exists for the length of the call. */
+struct stream_call {
+    struct stream *stream;
+    cu_stream handle;
+    int capture; /* CU_CAPTURE_* */
+    bool counted;
+};
+
+ebb_status ebb_streams_init(struct stream_table *table, const struct device *device);
+void ebb_streams_destroy(struct stream_table *table);
+
+/* `device` says whose default stream a default handle means. */
+ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream handle,
+                            struct stream_call *call);
+
+/* The same for a stream that a block was marked with. */
+ebb_status ebb_stream_reenter(struct stream_table *table, struct stream *stream,
+                              struct stream_call *call);
+
+static inline void stream_leave(struct stream_call *call)
+{
+    if (call->counted)
+        atomic_fetch_sub_explicit(&call->stream->users, 1, memory_order_release);
+}
+
+/* True once the driver has shut down, as it does at exit. */
+bool ebb_streams_driver_gone(const struct stream_table *table);
+
+/* Frees the entry for reuse if nothing is pending on it or using it, nor refers to it. */
+void ebb_stream_retire(struct stream_table *table, struct stream *stream,
+                       bool (*forget)(void *context, struct stream *stream), void *context);
+
+bool ebb_stream_is_retired(const struct stream *stream);
+
+/* ---- fence.c: tickets, epochs and events ---- */
+
+/* Needs the stream's `lock`. */
+static inline uint64_t stream_take_ticket(struct stream_table *table, struct stream *stream,
+                                          bool recorded)
+{
+    uint64_t ticket = atomic_load_explicit(&table->ticket, memory_order_relaxed);
+
+    if (stream->open_ticket == NO_TICKET) {
+        stream->open_ticket = ticket;
+        if (stream->oldest_pending == NO_TICKET)
+            stream->oldest_pending = ticket;
+    }
+    stream->unrecorded = !recorded;
+    stream->latest_ticket = ticket;
+    return ticket;
+}
+
+/*
+ * Puts a fence behind the work queued so far, and returns with the stream's `lock` held, so that
+ * a free can go on to park its block. On failure the lock is not held.
+ */
+ebb_status ebb_fence_and_lock(struct stream_table *table, const struct stream_call *call,
+                              uint64_t *ticket);
+
+/* Adds a fence behind the call's stream to `fences`. */
+ebb_status ebb_fence(struct stream_table *table, const struct stream_call *call,
+                     struct fences *fences);
+
+/* Ends the open epoch, recording its event if need be. The stream must not be capturing. */
+ebb_status ebb_stream_seal(struct stream_table *table, const struct stream_call *call);
+
+struct poll {
+    bool patient;   /* wait for a stream that another thread is recording on */
+    unsigned grace; /* further queries that an idle stream gets to pass a fresh event */
+    const struct stream *no_grace_for;
+};
+
+/* Seals what can be sealed, and notes what has passed. Needs a driver guard and no lock. */
+ebb_status ebb_streams_poll(struct stream_table *table, struct poll how);
+
+/* Makes the call's stream wait for all sealed epochs of `other`, which cover `*ticket`. */
+ebb_status ebb_stream_wait_for(struct stream_table *table, const struct stream_call *call,
+                               struct stream *other, uint64_t *ticket);
+
+/* Puts a context-wide fence behind frees that no event can follow otherwise. */
+ebb_status ebb_streams_settle(struct stream_table *table);
+
+/* ---- sets of fences ---- */
+
+static inline bool stream_has_passed(const struct stream *stream, uint64_t ticket)
+{
+    return stream->oldest_pending > ticket;
+}
+
+static inline bool fences_are_empty(const struct fences *fences)
+{
+    return fences->streams[0] == NO_STREAM;
+}
+
+/* True if nothing is pending but on the stream with this index. */
+static inline bool fences_are_only(const struct fences *fences, uint16_t index)
+{
+    return fences_are_empty(fences) || (fences->streams[0] == index && !fences->streams[1]);
+}
+
+void ebb_fences_add(struct fences *fences, uint16_t index, uint64_t ticket);
+void ebb_fences_join(struct fences *fences, const struct fences *more);
+bool ebb_fences_remove(struct fences *fences, uint16_t index);
+
+/* Those that have not passed. */
+struct fences ebb_fences_pending(const struct stream_table *table, struct fences fences);
+
+/* True if waiting will see them all pass: events follow them. */
+bool ebb_fences_will_pass(const struct stream_table *table, struct fences fences);
+
+#endif

@@ -1,0 +1,109 @@
+/* Chooses the addresses for a miss: those that need the fewest new mappings. */
+#include "pool/order.h"
+
+struct search {
+    const struct order *order;
+    struct window best;
+    size_t cost;
+    size_t room;
+};
+
+static bool is_reusable(const struct order *order, const struct range *range)
+{
+    return range && range->kind == RANGE_FREE && !range->extent->space->whole_only &&
+           (range->home == order->home || range->home == HOME_READY);
+}
+
+static bool is_usable(const struct order *order, const struct range *range)
+{
+    return is_reusable(order, range) || (range && range->kind == RANGE_BARE);
+}
+
+/* The bytes to back in a bare range, if chunks were always whole. */
+static size_t cost_in(const struct range *bare, uintptr_t start, uintptr_t end)
+{
+    const struct extent *extent = bare->extent;
+    size_t chunk = extent->space->pool->ledger.now.chunk_bytes;
+    uintptr_t low = extent->base + round_down(start - extent->base, chunk);
+    uintptr_t high = extent->base + round_up(end - extent->base, chunk);
+
+    return min_size(high, range_end(bare)) - max_size(low, bare->addr);
+}
+
+static void consider(struct search *search, struct range *near, uintptr_t start, size_t room)
+{
+    const struct order *order = search->order;
+    uintptr_t end = start + order->span;
+    size_t cost = 0;
+
+    while (is_usable(order, near) && near->addr > start)
+        near = near->prev;
+    while (is_usable(order, near) && range_end(near) <= start)
+        near = near->next;
+    for (const struct range *range = near;; range = range->next) {
+        if (!is_usable(order, range))
+            return;
+        if (range->kind == RANGE_BARE)
+            cost += cost_in(range, start, end);
+        if (range_end(range) >= end)
+            break;
+    }
+    if (!search->best.first || cost < search->cost || (cost == search->cost && room < search->room))
+        *search = (struct search){order, {near, start}, cost, room};
+}
+
+struct window ebb_window_choose(const struct order *order, struct space *space)
+{
+    struct search search = {.order = order};
+
+    LIST_EACH(struct range, bare, &space->bare, link) {
+        struct range *low = bare;
+        struct range *high = bare;
+
+        while (is_reusable(order, low->prev))
+            low = low->prev;
+        while (is_reusable(order, high->next))
+            high = high->next;
+        consider(&search, low, align_up(low->addr, order->alignment), bare->bytes);
+        if (high != bare && range_end(high) - bare->extent->base >= order->span)
+            consider(&search, high, round_down(range_end(high) - order->span, order->alignment),
+                     bare->bytes);
+    }
+    return search.best;
+}
+
+/* The caller vouches for graphs, as it restores what they left; other work has to end first. */
+static bool is_in_the_way(const struct order *order, const struct range *range)
+{
+    if (range->kind != RANGE_FREE)
+        return range->kind == RANGE_STALE;
+    struct fences pending = ebb_fences_pending(&order->pool->streams, range->fences);
+    return pending.ticket != CAPTIVE && !fences_are_only(&pending, order->home);
+}
+
+ebb_status ebb_window_at(const struct order *order, struct window *out)
+{
+    const ebb_pool *pool = order->pool;
+    const struct extent *extent = ebb_index_extent(&pool->index, order->address);
+    uintptr_t end = order->address + order->span;
+
+    if (!extent || extent->space->scope != order->scope || end > extent->base + extent->bytes ||
+        extent->space->kind == SPACE_CONTIGUOUS)
+        return ebb_fail(EBB_ERR_FOREIGN_POINTER, "%s at %p are not addresses of the scope",
+                        ebb_size_text(order->bytes).text, (void *)order->address);
+    struct range *first = ebb_index_range(&pool->index, extent, order->address);
+    if (extent->space->whole_only && order->span != extent->bytes)
+        return ebb_fail(EBB_ERR_INVALID, "the block at %p has to be its whole acquisition",
+                        (void *)order->address);
+
+    *out = (struct window){first, order->address};
+    for (const struct range *range = first; range && range->addr < end; range = range->next) {
+        if (range_is_block(range) || range->kind == RANGE_WITHHELD)
+            return ebb_fail(EBB_ERR_STATE, "cannot allocate %s at %p: the block at %p is there",
+                            ebb_size_text(order->bytes).text, (void *)order->address,
+                            (void *)range->addr);
+        if (is_in_the_way(order, range))
+            out->first = NULL;
+    }
+    return EBB_OK;
+}
