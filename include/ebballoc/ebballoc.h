@@ -131,6 +131,12 @@ EBB_API EBB_NODISCARD ebb_status ebb_device_pool(int device, ebb_pool **out);
 /** That pool if it has been made, else NULL. Makes no driver call. */
 EBB_API ebb_pool *ebb_device_pool_if_any(int device);
 
+/** Sets up a process-wide pool. It may call only that pool and its owners. */
+typedef void (*ebb_pool_fn)(void *context, ebb_pool *pool);
+
+/** Calls `fn` for each process-wide pool: those that exist, and later ones before their use. */
+EBB_API EBB_NODISCARD ebb_status ebb_watch_device_pools(ebb_pool_fn fn, void *context);
+
 /** A private pool, which shares nothing with any other. `options` may be NULL. */
 EBB_API EBB_NODISCARD ebb_status ebb_pool_create(int device, const ebb_pool_options *options,
                                                  ebb_pool **out);

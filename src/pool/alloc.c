@@ -32,6 +32,7 @@ void ebb_order_fulfil(struct order *order, struct range *block)
 
     block->kind = RANGE_LIVE;
     block->fences = (struct fences){0};
+    block->born_in = order->capture;
     block->requested = order->bytes;
     block->stream = order->call.handle;
     block->owner = order->owner->index;
@@ -136,6 +137,7 @@ static ebb_status join_capture(struct order *order)
     if (order->call.capture == CU_CAPTURE_INVALIDATED)
         return EBB_OK;
     EBB_TRY(ebb_capture_of(order->pool, order->call.handle, &capture));
+    order->capture = ebb_capture_number(capture);
     pool_lock(order->pool);
     ebb_status status = ebb_capture_scope(capture, &order->scope);
     pool_unlock(order->pool);

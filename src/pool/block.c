@@ -46,8 +46,9 @@ void ebb_block_let_go(ebb_pool *pool, struct range *block)
     ebb_range_recycle(block);
 }
 
-void ebb_block_end(ebb_pool *pool, struct range *block)
+void ebb_block_end(ebb_pool *pool, struct range *block, struct fences fences)
 {
+    block->fences = fences;
     ebb_ledger_discharge(pool, block);
     drop_uses(block);
     block->kind = RANGE_KEPT;

@@ -150,7 +150,7 @@ ebb_status ebb_capture_scope(struct capture *capture, ebb_scope **scope)
         return keep_scope(capture, *scope);
     for (size_t i = 0; i < capture->scope_count; i++) {
         *scope = capture->scopes[i];
-        if (ebb_capture_made(capture, *scope) && (*scope)->parent_id == named->id)
+        if ((*scope)->made_by == capture && (*scope)->parent_id == named->id)
             return EBB_OK;
     }
     EBB_TRY(make_room_for_scope(capture));
@@ -161,9 +161,9 @@ ebb_status ebb_capture_scope(struct capture *capture, ebb_scope **scope)
     return keep_scope(capture, *scope);
 }
 
-bool ebb_capture_made(const struct capture *capture, const ebb_scope *scope)
+uint64_t ebb_capture_number(const struct capture *capture)
 {
-    return scope->made_by == capture;
+    return capture->id + 1;
 }
 
 ebb_status ebb_capture_keep(struct capture *capture, struct range *block, bool *captive)
@@ -191,7 +191,7 @@ static void end_capture(struct capture *capture)
     for (size_t i = 0; i < capture->scope_count; i++) {
         ebb_scope *scope = capture->scopes[i];
 
-        if (ebb_capture_made(capture, scope))
+        if (scope->made_by == capture)
             scope->made_by = NULL;
         if (--scope->graphs == 0)
             release_captives(scope, false);

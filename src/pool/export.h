@@ -28,4 +28,7 @@ struct exposure {
 ebb_status ebb_pool_expose(ebb_pool *pool, const void *ptr, bool allow_neighbours,
                            struct exposure *out);
 
+/* Frees a block that the caller knows no queued work to use. Makes no driver call. */
+ebb_status ebb_free_idle(ebb_pool *pool, void *ptr);
+
 #endif

@@ -9,8 +9,7 @@ static struct epoch *epoch_at(struct stream *stream, unsigned position)
 
 static cu_result record_on(const struct driver *driver, struct stream *stream, cu_event event)
 {
-    if (stream->kind == STREAM_CONTEXT)
-        return driver->context_record_event(stream->context, event);
+
     /*
      * Any use of the legacy stream breaks a blocking stream's capture. A blocking stream of our
      * own runs behind the legacy stream too, and breaks nothing.
@@ -26,14 +25,14 @@ static cu_result record_on(const struct driver *driver, struct stream *stream, c
 }
 
 /* Records the open epoch's event, again if it has been. Needs the event lock. */
-static ebb_status record(const struct driver *driver, struct stream *stream)
+static ebb_status record(const struct driver *driver, struct stream *stream, bool context_wide)
 {
     cu_event *event = &epoch_at(stream, stream->sealed_count)->event;
     struct driver_guard guard;
     cu_event created;
     ebb_status status = EBB_OK;
 
-    if (*event && stream->kind == STREAM_CREATED) {
+    if (*event && stream->kind == STREAM_CREATED && !context_wide) {
         cu_result result = driver->event_record(*event, stream->handle);
         if (result != CU_ERR_INVALID_CONTEXT)
             return ebb_driver_status(driver, result, "cuEventRecord");
@@ -44,7 +43,10 @@ static ebb_status record(const struct driver *driver, struct stream *stream)
                                    "cuEventCreate");
         *event = status == EBB_OK ? created : NULL;
     }
-    if (status == EBB_OK)
+    if (status == EBB_OK && context_wide)
+        status = ebb_driver_status(driver, driver->context_record_event(stream->context, *event),
+                                   "cuCtxRecordEvent");
+    else if (status == EBB_OK)
         status = ebb_driver_status(driver, record_on(driver, stream, *event), "cuEventRecord");
     ebb_driver_leave(&guard);
     return status;
@@ -78,7 +80,7 @@ ebb_status ebb_fence_and_lock(struct stream_table *table, const struct stream_ca
         return EBB_OK;
     }
     pthread_mutex_lock(&stream->event_lock);
-    ebb_status status = record(driver, stream);
+    ebb_status status = record(driver, stream, stream->kind == STREAM_CONTEXT);
     if (status == EBB_OK) {
         spin_lock(&stream->lock);
         *ticket = stream_take_ticket(table, stream, true);
@@ -157,7 +159,7 @@ static ebb_status seal(struct stream_table *table, struct stream *stream, bool e
     /* Another thread may begin a capture at any time, so look again afterwards. */
     if (*recorded_now &&
         (!exists || may_be_capturing(driver, stream) ||
-         (status = record(driver, stream)) != EBB_OK || may_be_capturing(driver, stream))) {
+         (status = record(driver, stream, false)) != EBB_OK || may_be_capturing(driver, stream))) {
         *recorded_now = false;
         reopen(stream, ticket);
         return status;
@@ -267,21 +269,24 @@ ebb_status ebb_stream_wait_for(struct stream_table *table, const struct stream_c
 
 static ebb_status settle(struct stream_table *table, struct stream *stream)
 {
+    const struct driver *driver = table->device->driver;
+    bool unrecorded;
+
     spin_lock(&stream->lock);
     bool stranded = stream->unrecorded && !stream->long_lived;
     spin_unlock(&stream->lock);
     if (!stranded)
         return EBB_OK;
 
-    bool unrecorded;
     uint64_t ticket = close_epoch(table, stream, &unrecorded);
-    ebb_status status = synchronize(table->device->driver, stream->context);
+    ebb_status status = driver->context_record_event ? record(driver, stream, true)
+                                                     : synchronize(driver, stream->context);
     if (status != EBB_OK) {
         reopen(stream, ticket);
         return status;
     }
     push_epoch(stream, ticket);
-    while (stream->sealed_count)
+    while (!driver->context_record_event && stream->sealed_count)
         pop_epoch(stream);
     return EBB_OK;
 }

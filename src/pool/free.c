@@ -1,4 +1,5 @@
 /* Frees a block behind a fence on every stream that may still use it. */
+#include "pool/export.h"
 #include "pool/front.h"
 
 static ebb_status find_base(ebb_pool *pool, void *ptr, struct range **block)
@@ -17,28 +18,34 @@ static void finish(ebb_pool *pool, struct range *block, const struct stream_call
     if (pool->observed & EBB_EVENT_FREE)
         ebb_notify_block(pool, EBB_EVENT_FREE, block, call->handle,
                          call->stream->kind == STREAM_CONTEXT);
-    block->fences = fences;
-    ebb_block_end(pool, block);
+    ebb_block_end(pool, block, fences);
 }
 
 /* In a capture no event is recorded: the graph keeps the block, or its scope reuses it. */
 static ebb_status fence_block(ebb_pool *pool, struct range *block, const struct stream_call *call,
                               struct fences *fences)
 {
+    struct stream_call debtor;
     struct capture *capture;
     bool captive;
 
-    if (call->capture != CU_CAPTURE_ACTIVE)
+    if (call->capture == CU_CAPTURE_ACTIVE) {
+        EBB_TRY(ebb_capture_of(pool, call->handle, &capture));
+        pool_lock(pool);
+        ebb_status status = ebb_capture_keep(capture, block, &captive);
+        pool_unlock(pool);
+        EBB_TRY(status);
+        if (captive)
+            ebb_fences_add(fences, call->stream->index, CAPTIVE);
+        if (block->born_in == ebb_capture_number(capture) && !call->stream->long_lived)
+            return EBB_OK;
+    } else if (call->capture == CU_CAPTURE_NONE) {
         return ebb_fence(&pool->streams, call, fences);
-    EBB_TRY(ebb_capture_of(pool, call->handle, &capture));
-    pool_lock(pool);
-    ebb_status status = ebb_capture_keep(capture, block, &captive);
-    bool predates_capture = !ebb_capture_made(capture, block->extent->space->scope);
-    pool_unlock(pool);
-    EBB_TRY(status);
-    if (captive)
-        ebb_fences_add(fences, call->stream->index, CAPTIVE);
-    return predates_capture ? ebb_fence(&pool->streams, call, fences) : EBB_OK;
+    }
+    ebb_stream_enter_debtor(&pool->streams, call, &debtor);
+    ebb_status status = ebb_fence(&pool->streams, &debtor, fences);
+    stream_leave(&debtor);
+    return status;
 }
 
 static ebb_status fence_uses(ebb_pool *pool, struct range *block, const struct stream *fenced,
@@ -130,6 +137,20 @@ ebb_status ebb_free_any_stream(ebb_pool *pool, void *ptr)
     EBB_TRY(check_not_null(ptr));
     struct stream_call call = {.stream = pool->streams.context_stream};
     return forgive_exit(pool, free_behind(pool, ptr, &call));
+}
+
+ebb_status ebb_free_idle(ebb_pool *pool, void *ptr)
+{
+    struct range *block;
+
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    ebb_status status = find_base(pool, ptr, &block);
+    if (status == EBB_OK)
+        finish(pool, block, &(struct stream_call){.stream = pool->streams.context_stream},
+               (struct fences){0});
+    pool_unlock(pool);
+    return status;
 }
 
 ebb_status ebb_stream_declare_long_lived(ebb_pool *pool, ebb_stream stream)

@@ -36,7 +36,7 @@ void ebb_front_remember(ebb_pool *pool, struct stream *stream, struct range *blo
     spin_unlock(&stream->lock);
     block->home = stream->index;
     if (evicted)
-        ebb_block_end(pool, evicted);
+        ebb_block_end(pool, evicted, evicted->fences);
 }
 
 bool ebb_front_forget(ebb_pool *pool, struct range *block)
@@ -52,7 +52,7 @@ bool ebb_front_forget(ebb_pool *pool, struct range *block)
     bool was_parked = vacate(stream, slot) != NULL;
     spin_unlock(&stream->lock);
     if (was_parked)
-        ebb_block_end(pool, block);
+        ebb_block_end(pool, block, block->fences);
     return !was_parked;
 }
 
@@ -70,7 +70,7 @@ static void empty_slots(ebb_pool *pool, struct stream *stream, size_t above_byte
     stream->front_hits = 0;
     spin_unlock(&stream->lock);
     for (unsigned i = 0; i < count; i++)
-        ebb_block_end(pool, parked[i]);
+        ebb_block_end(pool, parked[i], parked[i]->fences);
 }
 
 void ebb_front_drain(ebb_pool *pool, struct stream *stream, size_t above_bytes)

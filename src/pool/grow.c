@@ -2,7 +2,7 @@
  * Backs a window: claims the ranges under `lock`, calls the driver without it, and then commits
  * or puts everything back. A moved chunk keeps its old mapping until that one's fences pass.
  */
-#include "pool/order.h"
+#include "pool/front.h"
 
 #include <stdlib.h>
 

@@ -15,6 +15,7 @@ struct order {
     ebb_scope *scope;
     enum space_kind kind;
     struct stream_call call; /* no stream in a ready allocation */
+    uint64_t capture;        /* its number, if the stream is capturing */
     uint16_t home;           /* the stream whose pending frees it may reuse in place */
     uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
     bool over_owner_limit;   /* why the latest attempt did not fit */

@@ -104,7 +104,7 @@ static void end_all_blocks(ebb_pool *pool, const struct extent *extent)
 
         block->pins = 0;
         if (block->kind == RANGE_LIVE)
-            ebb_block_end(pool, block);
+            ebb_block_end(pool, block, (struct fences){0});
         else
             ebb_block_let_go(pool, block);
     }

@@ -218,8 +218,8 @@ void ebb_notify_mapping(ebb_pool *pool, ebb_event_kind kind, const struct extent
 /* The live block around `ptr`, taken out of its front. */
 ebb_status ebb_block_find(ebb_pool *pool, const void *ptr, struct range **out);
 
-/* Ends a block whose fences are set, and recycles it unless a pin or graph keeps it. */
-void ebb_block_end(ebb_pool *pool, struct range *block);
+/* Ends a block, and recycles it behind `fences` unless a pin or graph keeps it. */
+void ebb_block_end(ebb_pool *pool, struct range *block, struct fences fences);
 
 /* Recycles a freed block if nothing keeps it any more. */
 void ebb_block_let_go(ebb_pool *pool, struct range *block);
@@ -243,11 +243,11 @@ ebb_status ebb_scopes_sweep(ebb_pool *pool, bool all);
 /* The record of the capture that `stream` is in. It lasts as long as the graph. Needs no lock. */
 ebb_status ebb_capture_of(ebb_pool *pool, cu_stream stream, struct capture **out);
 
+/* Never 0. */
+uint64_t ebb_capture_number(const struct capture *capture);
+
 /* The rest need `lock`. This turns the scope that a request named into the one to use. */
 ebb_status ebb_capture_scope(struct capture *capture, ebb_scope **scope);
-
-/* Whether the capture made the scope, so that only its graph has used the blocks. */
-bool ebb_capture_made(const struct capture *capture, const ebb_scope *scope);
 
 /* Keeps a block that is being freed in the capture; `*captive` if its scope may reuse it. */
 ebb_status ebb_capture_keep(struct capture *capture, struct range *block, bool *captive);
@@ -301,6 +301,9 @@ ebb_status ebb_release_idle(ebb_pool *pool, struct idle_rule rule);
 
 /* Pauses a loop that waits for the GPU, and counts it once. Needs no lock. */
 ebb_status ebb_pool_pause(ebb_pool *pool, struct wait *wait);
+
+/* ebb_streams_settle, unless a capture that it would break may be in progress. */
+ebb_status ebb_settle_if_no_graphs(ebb_pool *pool);
 
 /* Waits until stale mappings are gone, as far as waiting can help. Needs a guard and no lock. */
 ebb_status ebb_drain_stale(ebb_pool *pool);

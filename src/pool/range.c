@@ -210,6 +210,8 @@ struct range *ebb_range_make_bare(struct range *range)
 
 void ebb_range_make_stale(struct range *range)
 {
+    if (space_is_small(range->extent->space))
+        pool_of(range)->ledger.now.small_bytes -= range->bytes;
     range->kind = RANGE_STALE;
     list_append(&pool_of(range)->stale, &range->link);
 }

@@ -55,7 +55,10 @@ struct range {
     struct range *prev;
     struct range *next;
     struct extent *extent;
-    struct fences fences;
+    union {
+        struct fences fences;
+        uint64_t born_in; /* live: the number of the capture that allocated it, or 0 */
+    };
     union {
         struct list link;
         struct {

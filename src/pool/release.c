@@ -130,6 +130,14 @@ ebb_status ebb_pool_pause(ebb_pool *pool, struct wait *wait)
     return ebb_wait_pause(wait, "queued work on freed memory");
 }
 
+ebb_status ebb_settle_if_no_graphs(ebb_pool *pool)
+{
+    pool_lock(pool);
+    bool no_graphs = list_is_empty(&pool->captures);
+    pool_unlock(pool);
+    return no_graphs ? ebb_streams_settle(&pool->streams) : EBB_OK;
+}
+
 struct backlog {
     bool waiting;  /* on events */
     bool stranded; /* on a stream that was capturing at the free */
@@ -147,7 +155,7 @@ static struct backlog stale_backlog(ebb_pool *pool, uint64_t ticket)
         if (ebb_fences_will_pass(&pool->streams, stale->fences))
             backlog.waiting = true;
         else
-            backlog.stranded = list_is_empty(&pool->captures);
+            backlog.stranded = true;
     }
     pool_unlock(pool);
     return backlog;
@@ -165,7 +173,7 @@ ebb_status ebb_drain_stale(ebb_pool *pool)
         if (backlog.waiting) {
             EBB_TRY(ebb_pool_pause(pool, &wait));
         } else if (backlog.stranded && !settled) {
-            EBB_TRY(ebb_streams_settle(&pool->streams));
+            EBB_TRY(ebb_settle_if_no_graphs(pool));
             settled = true;
         } else {
             return EBB_OK;

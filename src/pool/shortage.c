@@ -114,6 +114,8 @@ static ebb_status wait_for_fences(struct shortage *shortage)
 
     if (!has_hope(order))
         return EBB_OK;
+    if (order->call.capture == CU_CAPTURE_NONE)
+        EBB_TRY(ebb_settle_if_no_graphs(pool));
     for (uint64_t tried_at = UINT64_MAX;;) {
         EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
         uint64_t progress = pending_progress(pool, ticket);

@@ -96,6 +96,8 @@ void ebb_extent_set_mapping(struct extent *extent, const struct mapping *where,
     size_t first = (where->addr - extent->base) >> extent->granule_shift;
     size_t last = (mapping_end(where) - 1 - extent->base) >> extent->granule_shift;
 
+    if (value && space_is_small(extent->space))
+        extent->space->pool->ledger.now.small_bytes += where->bytes;
     for (size_t granule = first; granule <= last; granule++)
         extent->mappings[granule] = value;
 }

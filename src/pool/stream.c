@@ -7,6 +7,8 @@
 
 #define RETIRED_ID UINT64_MAX
 #define BUILT_IN_ID (UINT64_MAX - 1)
+#define STAND_IN_BIT ((cu_id)1 << 63)
+#define IDENTIFYING "cuStreamIsCapturing or cuStreamGetId"
 #define TABLE_BYTES (ALL_STREAMS * sizeof(struct stream *))
 
 static size_t handle_slot(cu_stream handle)
@@ -54,6 +56,7 @@ static ebb_status add_entry(struct stream_table *table, cu_id id, cu_stream hand
     stream->handle = handle;
     stream->kind = kind;
     stream->context = context;
+    stream->thread = pthread_self();
     stream->users++;
     stream->id = id;
     pthread_mutex_unlock(&stream->event_lock);
@@ -134,6 +137,14 @@ static bool try_acquire(struct stream *stream, cu_id id)
     return false;
 }
 
+static struct stream *find_promised(struct stream_table *table, cu_stream handle)
+{
+    EACH_STREAM(stream, table)
+        if (stream->long_lived && stream->handle == handle && stream != table->default_stream)
+            return stream;
+    return NULL;
+}
+
 static ebb_status acquire_slowly(struct stream_table *table, cu_id id, cu_stream handle,
                                  struct stream **out)
 {
@@ -143,9 +154,12 @@ static ebb_status acquire_slowly(struct stream_table *table, cu_id id, cu_stream
 
     EBB_TRY(ebb_driver_status(driver, driver->stream_context(handle, &context), "cuStreamGetCtx"));
     pthread_mutex_lock(&table->lock);
-    *out = NULL;
+    /* A promised stream is known by its handle, under whichever id it was first seen. */
+    *out = is_implicit(handle) ? NULL : find_promised(table, handle);
+    if (*out)
+        (*out)->users++;
     EACH_STREAM(stream, table)
-        if (try_acquire(stream, id))
+        if (!*out && try_acquire(stream, id))
             *out = stream;
     if (!*out)
         status = add_entry(table, id, handle,
@@ -156,26 +170,32 @@ static ebb_status acquire_slowly(struct stream_table *table, cu_id id, cu_stream
     return status;
 }
 
-static cu_result query_capture(const struct driver *driver, cu_context context,
-                               struct stream_call *call)
+static cu_result query_capture(const struct driver *driver, struct stream_call *call)
 {
     /* The legacy stream cannot capture, and asking about it fails beside one that does. */
     if ((uintptr_t)call->handle <= (uintptr_t)CU_LEGACY_STREAM)
         return CU_OK;
-    cu_result result = driver->is_capturing(call->handle, &call->capture);
-    if (result == CU_ERR_INVALID_CONTEXT && driver->context_push(context) == CU_OK) {
-        result = driver->is_capturing(call->handle, &call->capture);
-        driver->context_pop(&context);
-    }
-    return result;
+    return driver->is_capturing(call->handle, &call->capture);
+}
+
+/*
+ * The driver refuses the id of a capturing stream. Such a stream gets a stand-in entry that goes
+ * by its handle, and that has no part in what the handle meant before.
+ */
+static cu_result identify(const struct driver *driver, struct stream_call *call, cu_id *id)
+{
+    cu_result result = query_capture(driver, call);
+
+    if (result != CU_OK || call->capture == CU_CAPTURE_NONE)
+        return result == CU_OK ? driver->stream_id(call->handle, id) : result;
+    *id = STAND_IN_BIT | (call->handle == CU_PER_THREAD_STREAM ? (uintptr_t)pthread_self()
+                                                               : (uintptr_t)call->handle) /
+                             8;
+    return CU_OK;
 }
 
 static ebb_status acquire_by_id(struct stream_table *table, cu_id id, struct stream_call *call)
 {
-    const struct driver *driver = table->device->driver;
-
-    EBB_TRY(ebb_driver_status(driver, query_capture(driver, table->device->context, call),
-                              "cuStreamIsCapturing"));
     call->stream = table->by_id[id % STREAM_CACHE_SLOTS];
     if (!try_acquire(call->stream, id))
         EBB_TRY(acquire_slowly(table, id, call->handle, &call->stream));
@@ -185,6 +205,35 @@ static ebb_status acquire_by_id(struct stream_table *table, cu_id id, struct str
     return EBB_OK;
 }
 
+/* Needs the table's lock. */
+static struct stream *latest_with_handle(struct stream_table *table, cu_stream handle)
+{
+    struct stream *latest = NULL;
+
+    EACH_STREAM(stream, table)
+        if (stream->kind == STREAM_CREATED && stream->handle == handle &&
+            !(stream->id & STAND_IN_BIT) && (!latest || stream->id > latest->id))
+            latest = stream;
+    return latest;
+}
+
+void ebb_stream_enter_debtor(struct stream_table *table, const struct stream_call *call,
+                             struct stream_call *debtor)
+{
+    *debtor = *call;
+    debtor->counted = false;
+    if (call->stream->long_lived)
+        return;
+    pthread_mutex_lock(&table->lock);
+    struct stream *known = latest_with_handle(table, call->handle);
+    if (known) {
+        known->users++;
+        debtor->stream = known;
+        debtor->counted = true;
+    }
+    pthread_mutex_unlock(&table->lock);
+}
+
 static ebb_status enter_in_context(struct stream_table *table, cu_context context,
                                    struct stream_call *call)
 {
@@ -192,8 +241,7 @@ static ebb_status enter_in_context(struct stream_table *table, cu_context contex
     cu_id id;
 
     EBB_TRY(ebb_driver_status(driver, driver->context_push(context), "cuCtxPushCurrent"));
-    ebb_status status =
-        ebb_driver_status(driver, driver->stream_id(call->handle, &id), "cuStreamGetId");
+    ebb_status status = ebb_driver_status(driver, identify(driver, call, &id), IDENTIFYING);
     if (status == EBB_OK)
         status = acquire_by_id(table, id, call);
     driver->context_pop(&context);
@@ -242,6 +290,7 @@ ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream ha
                             struct stream_call *call)
 {
     const struct driver *driver = table->device->driver;
+    cu_result result;
     cu_id id;
 
     *call = (struct stream_call){.handle = handle};
@@ -251,32 +300,27 @@ ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream ha
     struct stream *known = table->by_handle[handle_slot(handle)];
     if (known && known->long_lived && known->handle == handle) {
         call->stream = known;
-        return ebb_driver_status(driver, query_capture(driver, known->context, call),
-                                 "cuStreamIsCapturing");
-    }
-    cu_result result = driver->stream_id(handle, &id);
-    if (result == CU_OK)
+        if ((result = query_capture(driver, call)) == CU_OK)
+            return EBB_OK;
+    } else if ((result = identify(driver, call, &id)) == CU_OK) {
         return acquire_by_id(table, id, call);
+    }
     if (result == CU_ERR_INVALID_CONTEXT)
         return enter_in_context(table, table->device->context, call);
-    return ebb_driver_fail(driver, result, "cuStreamGetId");
+    return ebb_driver_fail(driver, result, IDENTIFYING);
 }
 
 ebb_status ebb_stream_reenter(struct stream_table *table, struct stream *stream,
                               struct stream_call *call)
 {
-    const struct driver *driver = table->device->driver;
-
+    if (stream->kind == STREAM_CREATED)
+        return ebb_stream_enter(table, table->device->ordinal, stream->handle, call);
     *call = (struct stream_call){.stream = stream};
     if (stream->kind == STREAM_DEFAULT)
         return EBB_OK;
     call->handle = stream->handle;
-    if (call->handle != CU_PER_THREAD_STREAM)
-        return ebb_driver_status(driver, query_capture(driver, stream->context, call),
-                                 "cuStreamIsCapturing");
-
     EBB_TRY(enter_in_context(table, stream->context, call));
-    if (call->stream != stream) {
+    if (call->stream != stream && !pthread_equal(stream->thread, pthread_self())) {
         /* Another thread's own stream has no handle here. */
         stream_leave(call);
         *call = (struct stream_call){.stream = table->context_stream};

@@ -63,6 +63,7 @@ struct stream {
     uint16_t index;
     enum stream_kind kind;
     cu_context context;
+    pthread_t thread; /* that first used it, which tells per-thread streams apart */
 
     struct spin lock;
     _Atomic uint64_t oldest_pending;
@@ -123,6 +124,13 @@ ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream ha
 /* The same for a stream that a block was marked with. */
 ebb_status ebb_stream_reenter(struct stream_table *table, struct stream *stream,
                               struct stream_call *call);
+
+/*
+ * The entry that owes a fence for the work that a capturing stream had queued before: the one
+ * that last had its handle. If that is another stream, it is never seen again, and never pays.
+ */
+void ebb_stream_enter_debtor(struct stream_table *table, const struct stream_call *call,
+                             struct stream_call *debtor);
 
 static inline void stream_leave(struct stream_call *call)
 {

@@ -12,6 +12,13 @@ static ebb_pool_options configured = {.struct_size = sizeof configured};
 static _Atomic(const struct driver *) shared_driver;
 static _Atomic(ebb_pool *) shared_pools[EBB_MAX_DEVICES];
 
+static struct watcher {
+    ebb_pool_fn fn;
+    void *context;
+} * watchers;
+static size_t watcher_count;
+static size_t watcher_capacity;
+
 /* Never held across a driver call, so that a fork does not wait for one. */
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list all_pools = {&all_pools, &all_pools};
@@ -187,6 +194,8 @@ static ebb_status open_shared_pool(int device, ebb_pool **out)
     if ((*out = ebb_device_pool_if_any(device)))
         return EBB_OK;
     EBB_TRY(open_pool(device, &configured, out));
+    for (size_t i = 0; i < watcher_count; i++)
+        watchers[i].fn(watchers[i].context, *out);
     shared_pools[device] = *out;
     return EBB_OK;
 }
@@ -205,6 +214,21 @@ ebb_status ebb_device_pool(int device, ebb_pool **out)
     ebb_status status = open_shared_pool(device, out);
     pthread_mutex_unlock(&setup_lock);
     return status;
+}
+
+ebb_status ebb_watch_device_pools(ebb_pool_fn fn, void *context)
+{
+    EBB_REQUIRE(fn);
+    pthread_mutex_lock(&setup_lock);
+    bool has_room =
+        ebb_host_grow(&watchers, &watcher_capacity, watcher_count + 1, sizeof *watchers);
+    if (has_room)
+        watchers[watcher_count++] = (struct watcher){fn, context};
+    for (int device = 0; has_room && device < EBB_MAX_DEVICES; device++)
+        if (shared_pools[device])
+            fn(context, shared_pools[device]);
+    pthread_mutex_unlock(&setup_lock);
+    return has_room ? EBB_OK : ebb_fail_host();
 }
 
 ebb_status ebb_shutdown(void)
