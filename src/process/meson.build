@@ -1,1 +1,1 @@
-library_sources += files('options.c', 'process.c')
+library_sources += files('options.c', 'process.c', 'recorder.c', 'trace_file.c')

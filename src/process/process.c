@@ -3,6 +3,7 @@
 
 #include "pool/pool.h"
 #include "process/options.h"
+#include "process/recorder.h"
 
 #include <stdlib.h>
 
@@ -194,6 +195,12 @@ static ebb_status open_shared_pool(int device, ebb_pool **out)
     if ((*out = ebb_device_pool_if_any(device)))
         return EBB_OK;
     EBB_TRY(open_pool(device, &configured, out));
+    ebb_status status = ebb_recorder_attach(*out);
+    if (status != EBB_OK) {
+        close_pool(*out);
+        *out = NULL;
+        return status;
+    }
     for (size_t i = 0; i < watcher_count; i++)
         watchers[i].fn(watchers[i].context, *out);
     shared_pools[device] = *out;

@@ -4,15 +4,7 @@
 
 #include <ebballoc/ebballoc.h>
 
-#include <string.h>
-
-/* Raised only for a change that an older reader would misread. New columns need none. */
-enum { EBB_TRACE_VERSION = 1 };
-
-/* Whether a name is written after an apostrophe, so that no spreadsheet takes it for a formula. */
-static inline bool ebb_recorder_guards(const char *name)
-{
-    return *name && strchr("=+-@\t\r\n '", *name);
-}
+/* Does nothing without EBB_TRACE. The first call opens the file, or fails with EBB_ERR_IO. */
+ebb_status ebb_recorder_attach(ebb_pool *pool);
 
 #endif

@@ -3,7 +3,7 @@
 #include "base/host.h"
 #include "base/size.h"
 #include "process/process.h"
-#include "process/recorder.h"
+#include "process/trace_file.h"
 #include "replay/cells.h"
 
 #include <ebballoc/scope.h>
@@ -217,7 +217,7 @@ static ebb_status read_owner(struct trace_reader *reader, uint32_t *out)
 {
     const char *name = cell(reader, OWNER);
 
-    if (name[0] == '\'' && ebb_recorder_guards(name + 1))
+    if (name[0] == '\'' && trace_name_is_guarded(name + 1))
         name++;
     for (*out = 0; *out < reader->owner_count; ++*out)
         if (strcmp(reader->owners[*out], name) == 0)
@@ -249,10 +249,12 @@ static ebb_status parse_row(struct trace_reader *reader, struct trace_event *out
     if (reader->cells.count < reader->needed_cells || reader->cells.filled > reader->header_cells)
         return fail_on_line(reader->row_line, "the row has %zu cells, but the header has %zu",
                             reader->cells.count, reader->header_cells);
+    /* First, as a later format may have other actions. */
+    if (!ebb_cell_count(cell(reader, VERSION), reader->delimiter, &version) &&
+        version > EBB_TRACE_VERSION)
+        return check_cell(reader, VERSION, "is a format of a later ebballoc than " EBB_VERSION);
     EBB_TRY(read_action(reader, &out->action));
     EBB_TRY(read_count(reader, VERSION, &version));
-    if (version > EBB_TRACE_VERSION)
-        return check_cell(reader, VERSION, "is a format of a later ebballoc than " EBB_VERSION);
     out->line = reader->row_line;
     EBB_TRY(read_hex(reader, POINTER, &out->pointer));
     EBB_TRY(read_hex(reader, STREAM, &out->stream));

@@ -1,0 +1,201 @@
+/*
+ * The allocating thread only copies a row into a buffer. A thread of the recorder's turns rows
+ * into text and writes them, often enough that a killed process loses next to nothing.
+ */
+#include "process/recorder.h"
+
+#include "base/clock.h"
+#include "base/host.h"
+#include "driver/driver.h"
+#include "process/trace_file.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#define WRITE_PERIOD (50 * MILLISECOND)
+enum { BUFFER_ROWS = 16384 };
+
+/* Lock order: a pool's lock, `file_lock`, `rows_lock`. */
+struct recorder {
+    pthread_mutex_t file_lock;
+    int descriptor;
+    bool failed;
+    struct trace_row *writing;
+
+    pthread_mutex_t rows_lock;
+    pthread_cond_t wake;
+    struct trace_row *filling;
+    size_t count;
+    bool exiting;
+
+    bool started;
+    uint64_t start_ns;
+    struct trace_row *buffers;
+    pthread_t writer;
+};
+
+#define IDLE_RECORDER                                                                              \
+    {                                                                                              \
+        .file_lock = PTHREAD_MUTEX_INITIALIZER, .rows_lock = PTHREAD_MUTEX_INITIALIZER,            \
+        .wake = PTHREAD_COND_INITIALIZER, .descriptor = -1                                         \
+    }
+
+static struct recorder recorder = IDLE_RECORDER;
+static _Thread_local int thread_id;
+
+static void write_rows(void)
+{
+    pthread_mutex_lock(&recorder.file_lock);
+    pthread_mutex_lock(&recorder.rows_lock);
+    struct trace_row *rows = recorder.filling;
+    size_t count = recorder.count;
+    recorder.filling = recorder.writing;
+    recorder.writing = rows;
+    recorder.count = 0;
+    pthread_mutex_unlock(&recorder.rows_lock);
+
+    int error = recorder.failed ? 0 : ebb_trace_file_write(recorder.descriptor, rows, count);
+    if (error) {
+        /* There is no caller to tell, and a trace that just stops would understate the need. */
+        dprintf(STDERR_FILENO, "ebballoc: EBB_TRACE: the trace ends early: %s\n", strerror(error));
+        recorder.failed = true;
+    }
+    pthread_mutex_unlock(&recorder.file_lock);
+}
+
+static void fill_row(struct trace_row *row, const ebb_event *event)
+{
+    const char *owner = event->owner ? event->owner : "";
+    size_t length = strnlen(owner, EBB_MAX_NAME);
+
+    if (!thread_id)
+        thread_id = gettid();
+    row->time_ns = ebb_clock_now() - recorder.start_ns;
+    row->pointer = (uintptr_t)event->ptr;
+    row->stream = event->stream == CU_LEGACY_STREAM ? 0 : (uintptr_t)event->stream;
+    row->bytes = event->bytes;
+    row->held_bytes = event->held_bytes;
+    row->scope_id = event->scope_id;
+    row->kind = event->kind;
+    row->thread = thread_id;
+    row->device = event->device;
+    row->any_stream = event->any_stream;
+    memcpy(row->owner, owner, length);
+    row->owner[length] = '\0';
+}
+
+static void record(void *context, const ebb_event *event)
+{
+    (void)context;
+    pthread_mutex_lock(&recorder.rows_lock);
+    while (recorder.count == BUFFER_ROWS) {
+        pthread_mutex_unlock(&recorder.rows_lock);
+        write_rows();
+        pthread_mutex_lock(&recorder.rows_lock);
+    }
+    fill_row(&recorder.filling[recorder.count++], event);
+    if (recorder.count == BUFFER_ROWS / 4)
+        pthread_cond_signal(&recorder.wake);
+    /* A failed request may be the last thing that the process does. */
+    bool write_now = recorder.exiting || event->kind == EBB_EVENT_OUT_OF_MEMORY;
+    pthread_mutex_unlock(&recorder.rows_lock);
+    if (write_now)
+        write_rows();
+}
+
+static void *run_writer(void *unused)
+{
+    for (bool exiting = false; !exiting;) {
+        uint64_t due = ebb_clock_now() + WRITE_PERIOD;
+        struct timespec deadline = {(time_t)(due / SECOND), (long)(due % SECOND)};
+
+        pthread_mutex_lock(&recorder.rows_lock);
+        if (!recorder.exiting && recorder.count < BUFFER_ROWS / 4)
+            pthread_cond_clockwait(&recorder.wake, &recorder.rows_lock, CLOCK_MONOTONIC, &deadline);
+        exiting = recorder.exiting;
+        pthread_mutex_unlock(&recorder.rows_lock);
+        write_rows();
+    }
+    return unused;
+}
+
+static void stop_writer(void)
+{
+    if (!recorder.started)
+        return;
+    pthread_mutex_lock(&recorder.rows_lock);
+    recorder.exiting = true;
+    pthread_cond_signal(&recorder.wake);
+    pthread_mutex_unlock(&recorder.rows_lock);
+    pthread_join(recorder.writer, NULL);
+}
+
+/* The rows and the file are the parent's. */
+static void forget_in_child(void)
+{
+    if (recorder.descriptor >= 0)
+        close(recorder.descriptor);
+    free(recorder.buffers);
+    recorder = (struct recorder)IDLE_RECORDER;
+    thread_id = 0;
+}
+
+static void install_handlers(void)
+{
+    (void)atexit(stop_writer);
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static ebb_status start_writer(void)
+{
+    sigset_t all;
+    sigset_t before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&recorder.writer, NULL, run_writer, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return ebb_fail(EBB_ERR_HOST_MEMORY, "EBB_TRACE: cannot start a thread: %s",
+                        strerror(error));
+    pthread_setname_np(recorder.writer, "ebb-trace");
+    return EBB_OK;
+}
+
+/* After a failure, the next call goes on from the step that failed. */
+static ebb_status start(const char *pattern)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, install_handlers);
+    if (!recorder.buffers)
+        recorder.buffers = ebb_host_alloc((size_t)2 * BUFFER_ROWS, sizeof *recorder.buffers);
+    if (!recorder.buffers)
+        return ebb_fail_host();
+    recorder.filling = recorder.buffers;
+    recorder.writing = recorder.buffers + BUFFER_ROWS;
+    recorder.start_ns = ebb_clock_now();
+    if (recorder.descriptor < 0)
+        EBB_TRY(ebb_trace_file_create(pattern, &recorder.descriptor));
+    EBB_TRY(start_writer());
+    recorder.started = true;
+    return EBB_OK;
+}
+
+ebb_status ebb_recorder_attach(ebb_pool *pool)
+{
+    const char *pattern = secure_getenv("EBB_TRACE");
+
+    if (!pattern || !*pattern)
+        return EBB_OK;
+    pthread_mutex_lock(&recorder.file_lock);
+    ebb_status status = recorder.started ? EBB_OK : start(pattern);
+    pthread_mutex_unlock(&recorder.file_lock);
+    EBB_TRY(status);
+    return ebb_pool_add_observer(pool, EBB_EVENT_ALLOC | EBB_EVENT_FREE | EBB_EVENT_OUT_OF_MEMORY,
+                                 record, NULL);
+}
