@@ -22,3 +22,4 @@ test_kwargs = {'env': test_env, 'timeout': 600, 'verbose': true}
 subdir('base')
 subdir('driver')
 subdir('pool')
+subdir('replay')

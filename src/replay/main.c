@@ -122,16 +122,6 @@ static ebb_status choose_driver(const char *name, bool *on_gpu)
     return EBB_OK;
 }
 
-static ebb_status step(struct replay *replay, const struct trace_event *event)
-{
-    struct traced_block block;
-    ebb_status status = ebb_replay_step(replay, event, &block);
-
-    if (status != EBB_OK)
-        ebb_set_error("line %" PRIu64 ": %s", event->line, ebb_last_error());
-    return status;
-}
-
 static ebb_status fail_spool(void)
 {
     return ebb_fail(EBB_ERR_IO, "cannot keep the events in a temporary file: %s", strerror(errno));
@@ -141,11 +131,12 @@ static ebb_status first_loop(struct replay *replay, struct trace_reader *reader,
 {
     for (;;) {
         struct trace_event event;
+        struct traced_block block;
 
         EBB_TRY(ebb_trace_next(reader, &event));
         if (event.action == TRACE_END)
             return ebb_replay_end_loop(replay);
-        EBB_TRY(step(replay, &event));
+        EBB_TRY(ebb_replay_step(replay, &event, &block));
         if (spool && fwrite(&event, sizeof event, 1, spool) != 1)
             return fail_spool();
     }
@@ -154,20 +145,19 @@ static ebb_status first_loop(struct replay *replay, struct trace_reader *reader,
 static ebb_status further_loop(struct replay *replay, FILE *spool)
 {
     struct trace_event event;
+    struct traced_block block;
 
     if (fseek(spool, 0, SEEK_SET) != 0)
         return fail_spool();
     while (fread(&event, sizeof event, 1, spool) == 1)
-        EBB_TRY(step(replay, &event));
+        EBB_TRY(ebb_replay_step(replay, &event, &block));
     return ferror(spool) ? fail_spool() : ebb_replay_end_loop(replay);
 }
 
 static void print_notes(const struct replay *replay, const struct trace_reader *reader)
 {
-    uint64_t mismatches = 0;
+    uint64_t mismatches = ebb_replay_size_mismatches(replay);
 
-    for (int device = 0; device < replay->lane_end; device++)
-        mismatches += replay->lanes[device] ? replay->lanes[device]->size_mismatches : 0;
     if (ebb_trace_cut_line(reader))
         (void)fprintf(stderr, "ebb-replay: line %" PRIu64 " is cut short, and was left out\n",
                       ebb_trace_cut_line(reader));

@@ -1,10 +1,10 @@
 replay_lib = static_library('ebbreplay',
-  'blocks.c', 'cells.c', 'lane.c', 'lines.c', 'replay.c', 'trace.c', 'verify.c',
+  'blocks.c', 'cells.c', 'lane.c', 'lines.c', 'profile.c', 'replay.c', 'survey.c', 'trace.c',
+  'verify.c',
   dependencies: internal_dep, gnu_symbol_visibility: 'hidden', pic: true)
 replay_dep = declare_dependency(link_with: replay_lib, dependencies: internal_dep)
 
-# The link needs the pool.
-if not get_option('wheel') and import('fs').size('../pool/meson.build') > 40
+if not get_option('wheel')
   ebb_replay = executable('ebb-replay', 'input.c', 'main.c', 'output.c',
     dependencies: replay_dep, install: true)
 endif

@@ -122,8 +122,8 @@ static ebb_status advance_clock(struct replay *replay, uint64_t time_ns)
     return EBB_OK;
 }
 
-ebb_status ebb_replay_step(struct replay *replay, const struct trace_event *event,
-                           struct traced_block *block)
+static ebb_status step(struct replay *replay, const struct trace_event *event,
+                       struct traced_block *block)
 {
     block->pointer = 0;
     if (!replay->options.on_gpu)
@@ -144,6 +144,16 @@ ebb_status ebb_replay_step(struct replay *replay, const struct trace_event *even
     return EBB_OK;
 }
 
+ebb_status ebb_replay_step(struct replay *replay, const struct trace_event *event,
+                           struct traced_block *block)
+{
+    ebb_status status = step(replay, event, block);
+
+    if (status != EBB_OK)
+        ebb_set_error("line %llu: %s", (unsigned long long)event->line, ebb_last_error());
+    return status;
+}
+
 ebb_status ebb_replay_end_loop(struct replay *replay)
 {
     /* A trace without events still gets a result. */
@@ -151,6 +161,15 @@ ebb_status ebb_replay_end_loop(struct replay *replay)
         EBB_TRY(open_lane(replay, 0));
     replay->loop_time_ns = 0;
     return each_lane(replay, ebb_lane_end_loop);
+}
+
+uint64_t ebb_replay_size_mismatches(const struct replay *replay)
+{
+    uint64_t count = 0;
+
+    for (int device = 0; device < replay->lane_end; device++)
+        count += replay->lanes[device] ? replay->lanes[device]->size_mismatches : 0;
+    return count;
 }
 
 ebb_status ebb_replay_finish(struct replay *replay)

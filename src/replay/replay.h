@@ -42,6 +42,9 @@ ebb_status ebb_replay_step(struct replay *replay, const struct trace_event *even
 /* Frees what is still live. The trace may then begin again. */
 ebb_status ebb_replay_end_loop(struct replay *replay);
 
+/* How many frees gave another size than their allocation. */
+uint64_t ebb_replay_size_mismatches(const struct replay *replay);
+
 /* After the last ebb_replay_end_loop: trims, and completes each lane's result. */
 ebb_status ebb_replay_finish(struct replay *replay);
 

@@ -1,0 +1,10 @@
+test('replay', executable('test-replay', 'engine.c', 'reader.c',
+  dependencies: [criterion, replay_dep]), kwargs: test_kwargs)
+
+test('replay-fuzz', executable('fuzz-reader', 'fuzz.c', dependencies: replay_dep),
+  kwargs: test_kwargs)
+
+test('replay-program', executable('test-replay-program', 'program.c',
+  c_args: ['-DREPLAY_PATH="@0@"'.format(ebb_replay.full_path()),
+           '-DTRACES_PATH="@0@"'.format(meson.project_source_root() / 'bench/traces')],
+  dependencies: [criterion, internal_dep]), depends: ebb_replay, kwargs: test_kwargs)
