@@ -7,6 +7,7 @@ native_parts = [
   'errors',
   'waits',
   'pool',
+  'measure',
 ]
 
 python = import('python').find_installation()
@@ -14,7 +15,8 @@ site_dir = python.get_install_dir(pure: false)
 package_dir = site_dir / 'ebballoc'
 
 install_subdir('ebballoc', install_dir: site_dir,
-  exclude_directories: ['__pycache__', '_boot/__pycache__', 'cli/__pycache__', 'torch/__pycache__'])
+  exclude_directories: ['__pycache__', '_boot/__pycache__', '_report/__pycache__',
+    'cli/__pycache__', 'torch/__pycache__'])
 install_subdir(meson.project_source_root() / 'include', install_dir: package_dir)
 
 # A wheel holds no links, so the file is named by its soname. The loader matches that name, and
@@ -39,6 +41,9 @@ if meson.version().version_compare('>=1.3')
     c_args: '-Wno-unused-parameter', # CPython fixes the signatures
     include_directories: private_include, dependencies: [bundled_dep, system_deps],
     link_depends: bundled_lib, install: true, install_dir: package_dir)
+  python.extension_module('_survey', 'native/survey.c', limited_api: '3.10',
+    c_args: '-Wno-unused-parameter', dependencies: replay_dep,
+    link_args: '-Wl,--exclude-libs,ALL', install: true, install_dir: package_dir)
 else
   error('The Python package needs Meson 1.3 or later, which pip installs by itself')
 endif

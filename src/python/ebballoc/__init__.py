@@ -14,6 +14,7 @@ from ebballoc._errors import (
     UnsupportedError,
     WaitTimeoutError,
 )
+from ebballoc._measure import Measurement, measure
 from ebballoc._paths import get_include, get_library
 from ebballoc._pool import OwnerStats, Stats, configure, stats, trim
 
@@ -22,6 +23,7 @@ __version__: str = _native.VERSION
 __all__ = [
     "Error",
     "InvalidArgumentError",
+    "Measurement",
     "NoDriverError",
     "OutOfMemoryError",
     "OwnerStats",
@@ -33,6 +35,7 @@ __all__ = [
     "configure",
     "get_include",
     "get_library",
+    "measure",
     "stats",
     "trim",
 ]

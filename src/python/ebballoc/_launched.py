@@ -1,5 +1,7 @@
 """What each Python process under `ebballoc run` does before its program starts."""
 
+from ebballoc._summary import print_at_exit
+
 
 def start() -> None:
-    pass
+    print_at_exit()

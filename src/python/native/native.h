@@ -29,6 +29,10 @@ int ebb_py_to_pointer(PyObject *number, void *pointer);
 PyObject *ebb_py_stats_fields(const ebb_stats *stats);
 PyObject *ebb_py_owner_fields(const ebb_owner_stats *stats);
 
+/* The arguments of _pool.make_stats, with each owner's statistics read from `source`. */
+typedef ebb_status (*owner_reader)(void *source, size_t index, ebb_owner_stats *out);
+PyObject *ebb_py_stats_with_owners(const ebb_stats *totals, owner_reader read, void *source);
+
 /*
  * A call from Python into the library. Such a thread holds no framework's lock, so the library's
  * waits may drop the GIL, and may take it to run signal handlers or to collect garbage.

@@ -54,14 +54,30 @@ PyObject *ebb_py_owner_fields(const ebb_owner_stats *stats)
                          COUNT("live_blocks", stats->live_blocks));
 }
 
-static PyObject *owner_entry(ebb_pool *pool, size_t index)
+static PyObject *owner_entry(owner_reader read, void *source, size_t index)
 {
     ebb_owner_stats owner = {.struct_size = sizeof(owner)};
-    ebb_status status = ebb_pool_owner_stats(pool, index, &owner);
+    ebb_status status = read(source, index, &owner);
 
     if (status != EBB_OK)
         return ebb_py_raise(status);
     return Py_BuildValue("NN", PyUnicode_DecodeFSDefault(owner.name), ebb_py_owner_fields(&owner));
+}
+
+PyObject *ebb_py_stats_with_owners(const ebb_stats *totals, owner_reader read, void *source)
+{
+    PyObject *owners = PyList_New((Py_ssize_t)totals->owner_count);
+    for (size_t i = 0; owners && i < totals->owner_count; i++) {
+        PyObject *entry = owner_entry(read, source, i);
+        if (!entry || PyList_SetItem(owners, (Py_ssize_t)i, entry) < 0)
+            Py_CLEAR(owners);
+    }
+    return owners ? Py_BuildValue("NN", ebb_py_stats_fields(totals), owners) : NULL;
+}
+
+static ebb_status read_pool_owner(void *pool, size_t index, ebb_owner_stats *out)
+{
+    return ebb_pool_owner_stats(pool, index, out);
 }
 
 static PyObject *stats(PyObject *module, PyObject *device)
@@ -74,14 +90,7 @@ static PyObject *stats(PyObject *module, PyObject *device)
     ebb_status status = ebb_pool_stats(pool, &totals);
     if (status != EBB_OK)
         return ebb_py_raise(status);
-
-    PyObject *owners = PyList_New((Py_ssize_t)totals.owner_count);
-    for (size_t i = 0; owners && i < totals.owner_count; i++) {
-        PyObject *entry = owner_entry(pool, i);
-        if (!entry || PyList_SetItem(owners, (Py_ssize_t)i, entry) < 0)
-            Py_CLEAR(owners);
-    }
-    return owners ? Py_BuildValue("NN", ebb_py_stats_fields(&totals), owners) : NULL;
+    return ebb_py_stats_with_owners(&totals, read_pool_owner, pool);
 }
 
 static PyObject *call_pool(PyObject *device, ebb_status (*function)(ebb_pool *))

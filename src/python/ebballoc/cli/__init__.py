@@ -10,6 +10,7 @@ import ebballoc
 # Each is a module here with a docstring, `add_arguments(parser)` and `main(arguments) -> int`.
 _COMMANDS = [
     "run",
+    "report",
 ]
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from ebballoc._errors import InvalidArgumentError
+from ebballoc._summary import QUIET_VARIABLE
 from ebballoc._units import to_bytes
 
 _BOOT = str(Path(__file__).parent.parent / "_boot")
@@ -18,13 +19,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="the most that each process holds on each device: bytes, or like 12GiB",
     )
+    parser.add_argument(
+        "--trace",
+        metavar="FILE",
+        type=Path,
+        help="record every allocation, for `ebballoc report`; further processes add their id",
+    )
+    parser.add_argument("--quiet", action="store_true", help="print no summary at the end")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
+
+
+def _trace_variables(path: Path) -> dict[str, str]:
+    """Empties the file, so that the first process to record takes it and no later one does."""
+    try:
+        if "%p" in str(path):
+            path.parent.resolve(strict=True)
+        elif not path.is_fifo():
+            path.write_bytes(b"")
+    except OSError as error:
+        raise InvalidArgumentError(f"--trace: cannot write {path}: {error.strerror}") from None
+    return {"EBB_TRACE": str(path.absolute()), "_EBB_TRACE_EMPTIED": "1"}
 
 
 def _environment(arguments: argparse.Namespace) -> dict[str, str]:
     environment = dict(os.environ)
     if arguments.limit is not None:
         environment["EBB_LIMIT"] = str(to_bytes(arguments.limit, "--limit"))
+    if arguments.trace is not None:
+        environment.update(_trace_variables(arguments.trace))
+    if arguments.quiet:
+        environment[QUIET_VARIABLE] = "1"
     inherited = environment.get("PYTHONPATH")
     environment["PYTHONPATH"] = _BOOT + os.pathsep + inherited if inherited else _BOOT
     return environment

@@ -1,0 +1,237 @@
+"""PyTorch's memory snapshots, rewritten as a trace.
+
+A snapshot has the allocator's final state and the latest stretch of its history. What was live
+and held when that stretch began is worked out from the two.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ebballoc._errors import InvalidArgumentError
+from ebballoc._report.source import Progress
+from ebballoc._text import printable
+
+MAX_ENTRIES = 20_000_000  # events, segments and blocks together
+_MAX_DEVICES = 64
+_MAX_SIZE = 2**46
+_FRAMES_SEARCHED = 1000
+_FRAMES_SHOWN = 8
+_HEADER = "Time,Action,Pointer,Size,Stream,Device,Owner,Held\n"
+_FIRST_ROW_LINE = 2
+_ROWS_AT_ONCE = 256
+_HELD_CHANGE = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+_ACTIONS = {
+    "alloc": "allocate",
+    "free_completed": "free",
+    "free": "free",
+    "oom": "allocate failure",
+}
+
+
+class _Row(NamedTuple):
+    time_us: int
+    action: str
+    address: int
+    size: int
+    stream: int
+    device: int
+    held: int
+    frames: object
+
+
+@dataclass
+class _Device:
+    ordinal: int
+    final_held: int = 0
+    final_blocks: dict[int, _Row] = field(default_factory=dict)
+    history: list[Any] = field(default_factory=list)
+    peak_held: int = 0
+    rows: list[_Row] = field(default_factory=list)
+
+
+def _number(entry: dict[Any, Any], key: str, default: int | None = None, end: int = 2**64) -> int:
+    value = entry.get(key, default)
+    if type(value) is not int or not 0 <= value < end:
+        fault = "is missing" if value is None else f"is not a whole number from 0 to {end - 1}"
+        raise InvalidArgumentError(f"'{key}' {fault}")
+    return value
+
+
+def _entry(value: object) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        raise InvalidArgumentError(f"a dict is expected, not {type(value).__name__}")
+    return value
+
+
+def _list(value: object, name: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise InvalidArgumentError(f"this is not a PyTorch memory snapshot: {name} is not a list")
+    return value
+
+
+def _describe(frames: object) -> list[str]:
+    """The innermost Python frames, from the first that is outside the installed packages."""
+    found = []
+    for frame in frames[:_FRAMES_SEARCHED] if isinstance(frames, list) else []:
+        if isinstance(frame, dict):
+            file, line, name = frame.get("filename"), frame.get("line"), frame.get("name")
+            if isinstance(file, str) and isinstance(name, str) and type(line) is int:
+                is_python = file.endswith((".py", ".ipynb")) or file.startswith("<")
+                if is_python and abs(line) < 2**32:
+                    found.append(f"{printable(file[-200:])}:{line} in {printable(name)}")
+    first = next((i for i, text in enumerate(found) if "-packages/" not in text), 0)
+    return found[first : first + _FRAMES_SHOWN]
+
+
+class Snapshot:
+    """Reads as CSV, and knows the call site behind each of its lines."""
+
+    def __init__(self, data: object, progress: Progress) -> None:
+        self._progress = progress
+        self._devices: dict[int, _Device] = {}
+        self._entries = 0
+        self._has_private_pools = False
+        self._gaps = 0
+
+        # torch.cuda.memory_snapshot() gives the segments alone.
+        top = data if isinstance(data, dict) else {"segments": data}
+        for index, segment in enumerate(_list(top.get("segments"), "'segments'")):
+            try:
+                self._add_segment(_entry(segment))
+            except InvalidArgumentError as error:
+                raise InvalidArgumentError(f"segment {index}: {error}") from None
+        for ordinal, history in enumerate(_list(top.get("device_traces", []), "'device_traces'")):
+            if _list(history, f"the history of device {ordinal}"):
+                self._count(len(history))
+                self._device(ordinal).history = history
+
+        for device in self._devices.values():
+            self._rebuild(device)
+        per_device = (device.rows for device in self._devices.values())
+        self._rows = list(heapq.merge(*per_device, key=lambda row: row.time_us))
+        self._text = self._lines()
+        self._unread = b""
+
+    def _count(self, entries: int) -> None:
+        self._entries += entries
+        if self._entries > MAX_ENTRIES:
+            raise InvalidArgumentError(f"more than the limit of {MAX_ENTRIES:,} events and blocks")
+
+    def _device(self, ordinal: int) -> _Device:
+        if ordinal >= _MAX_DEVICES:
+            raise InvalidArgumentError(f"device {ordinal} is not from 0 to {_MAX_DEVICES - 1}")
+        return self._devices.setdefault(ordinal, _Device(ordinal))
+
+    def _add_segment(self, segment: dict[Any, Any]) -> None:
+        device = self._device(_number(segment, "device", 0))
+        device.final_held += _number(segment, "total_size", end=_MAX_SIZE)
+        stream = _number(segment, "stream", 0)
+        self._has_private_pools |= segment.get("segment_pool_id", (0, 0)) not in ((0, 0), [0, 0])
+        blocks = _list(segment.get("blocks"), "'blocks'")
+        self._count(1 + len(blocks))
+        address = _number(segment, "address")
+        for block in map(_entry, blocks):
+            address = _number(block, "address", address)
+            span = _number(block, "size", end=_MAX_SIZE)
+            if block.get("state") != "inactive":
+                size = _number(block, "requested_size", span, _MAX_SIZE)
+                device.final_blocks[address] = _Row(
+                    0, "allocate", address, size, stream, device.ordinal, 0, block.get("frames")
+                )
+            address += span
+
+    def _read_history(self, device: _Device) -> tuple[list[_Row], list[int]]:
+        """The rows, and every value of held. Both count held from 0 at the start."""
+        rows, held, time_us = [], [0], 0
+        for index, value in enumerate(device.history):
+            try:
+                event = _entry(value)
+                name = event.get("action")
+                if not isinstance(name, str):
+                    raise InvalidArgumentError("'action' is not text")
+                if name in _HELD_CHANGE:
+                    held.append(
+                        held[-1] + _HELD_CHANGE[name] * _number(event, "size", end=_MAX_SIZE)
+                    )
+                elif name in _ACTIONS:
+                    failed = name == "oom"
+                    time_us = max(time_us, _number(event, "time_us", 0, 2**52))
+                    address = 0 if failed else _number(event, "addr")
+                    size = _number(event, "size", end=2**64 if failed else _MAX_SIZE)
+                    stream = _number(event, "stream", 0)
+                    place = (address, size, stream, device.ordinal)
+                    rows.append(
+                        _Row(time_us, _ACTIONS[name], *place, held[-1], event.get("frames"))
+                    )
+            except InvalidArgumentError as error:
+                where = f"event {index} of device {device.ordinal}"
+                raise InvalidArgumentError(f"{where}: {error}") from None
+            if index % 4096 == 0:
+                self._progress.show("reading the history", index, len(device.history))
+        return rows, held
+
+    def _rebuild(self, device: _Device) -> None:
+        history, held = self._read_history(device)
+        first_held = max(device.final_held - held[-1], -min(held))
+        device.peak_held = first_held + max(held)
+
+        first_mention = {row.address: row for row in reversed(history)}
+        older = [row for at, row in device.final_blocks.items() if at not in first_mention]
+        older += [
+            row._replace(action="allocate", frames=None)
+            for row in first_mention.values()
+            if row.action == "free"
+        ]
+        older.sort(key=lambda row: row.address)
+        start = history[0].time_us if history else 0
+
+        live: dict[int, _Row] = {}
+        for each in itertools.chain((r._replace(time_us=start, held=0) for r in older), history):
+            row = each._replace(held=each.held + first_held)
+            block = live.pop(row.address, None)
+            # The two disagree only where the recording was off for a while.
+            self._gaps += (row.action == "free") != (block is not None)
+            if block:
+                device.rows.append(row._replace(action="free", size=block.size))
+            if row.action != "free":
+                device.rows.append(row)
+            if row.action == "allocate":
+                live[row.address] = row
+
+    def _lines(self) -> Iterator[str]:
+        yield _HEADER
+        start = min((row.time_us for row in self._rows if row.time_us), default=0)
+        for index, row in enumerate(self._rows):
+            seconds, micros = divmod(max(row.time_us - start, 0), 10**6)
+            yield (
+                f"{seconds}.{micros:06},{row.action},{row.address:x},{row.size},{row.stream:x},"
+                f"{row.device},torch,{row.held}\n"
+            )
+            if index % 4096 == 0:
+                self._progress.show("replaying", index, len(self._rows))
+
+    def read(self, size: int) -> bytes:
+        text = self._unread or "".join(itertools.islice(self._text, _ROWS_AT_ONCE)).encode()
+        self._unread = text[size:]
+        return text[:size]
+
+    def call_site(self, line: int) -> list[str]:
+        return _describe(self._rows[line - _FIRST_ROW_LINE].frames)
+
+    def peak_held(self, device: int) -> int:
+        return self._devices[device].peak_held if device in self._devices else 0
+
+    def notes(self) -> Iterator[str]:
+        for device in self._devices.values():
+            if not device.history:
+                yield (
+                    f"device {device.ordinal} has no history, so the figures are those of the "
+                    "moment of the snapshot; call torch.cuda.memory._record_memory_history() first"
+                )
+        if self._gaps:
+            yield f"the history has gaps: {self._gaps} event(s) lack their allocation or free"
+        if self._has_private_pools:
+            yield "blocks of CUDA graphs and MemPools count as ordinary; a run may hold more"

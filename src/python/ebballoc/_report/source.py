@@ -1,0 +1,83 @@
+"""The bytes of a file that may be compressed, with a limit on their number and a progress line."""
+
+import contextlib
+import gzip
+import io
+import lzma
+import os
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+
+from ebballoc._errors import InvalidArgumentError
+from ebballoc._units import format_size
+
+
+class Progress:
+    """Says nothing for a short job. A terminal gets one changing line, and a log a few."""
+
+    def __init__(self) -> None:
+        self._on_terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + (1 if self._on_terminal else 3)
+        self._shown = False
+
+    def show(self, doing: str, done: int, total: int) -> None:
+        """With a `total` of 0, `done` counts bytes."""
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (0.2 if self._on_terminal else 5)
+        self._shown = True
+        line = f"ebballoc: {doing}: " + (f"{done / total:.0%}" if total else format_size(done))
+        sys.stderr.write(f"\r{line}\x1b[K" if self._on_terminal else f"{line}\n")
+        sys.stderr.flush()
+
+    def clear(self) -> None:
+        if self._shown and self._on_terminal:
+            sys.stderr.write("\r\x1b[K")
+
+
+class Source:
+    """The decompressed bytes. Every fault of the file is an InvalidArgumentError."""
+
+    def __init__(self, file: io.BufferedReader, progress: Progress) -> None:
+        self._file = file
+        self._progress = progress
+        self._file_size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        self._limit = 0
+        self.bytes_read = 0
+        self._plain: io.BufferedReader | gzip.GzipFile | lzma.LZMAFile = file
+        if file.peek(2).startswith(b"\x1f\x8b"):
+            self._plain = gzip.GzipFile(fileobj=file)
+        elif file.peek(5).startswith(b"\xfd7zXZ"):
+            self._plain = lzma.LZMAFile(file)  # noqa: SIM115 (it owns no descriptor)
+
+    @contextlib.contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
+            raise InvalidArgumentError(f"cannot decompress it: {error}") from None
+        except OSError as error:
+            raise InvalidArgumentError(f"cannot read it: {error.strerror}") from None
+
+    def starts_with(self, prefix: bytes) -> bool:
+        with self._naming_faults():
+            return self._plain.peek(len(prefix)).startswith(prefix)
+
+    def set_limit(self, limit: int) -> None:
+        self._limit = limit
+        self._check(self._file_size)
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            raise InvalidArgumentError(f"it is longer than the limit of {format_size(self._limit)}")
+
+    def read(self, size: int) -> bytes:
+        with self._naming_faults():
+            data = self._plain.read(size)
+        self.bytes_read += len(data)
+        self._check(self.bytes_read)
+        position = self._file.tell() if self._file_size else self.bytes_read
+        self._progress.show("reading", position, self._file_size)
+        return data
