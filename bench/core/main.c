@@ -1,0 +1,46 @@
+/* usage: ebb-bench [SECTION...] */
+#include "harness.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} sections[] = {
+    {"pairs", bench_pairs},        {"threads", bench_threads},       {"latency", bench_hit_latency},
+    {"blocks", bench_many_blocks}, {"growing", bench_growing_sizes}, {"cold", bench_cold_costs},
+};
+
+static size_t section_named(const char *name)
+{
+    size_t i = 0;
+
+    while (i < COUNT_OF(sections) && strcmp(sections[i].name, name) != 0)
+        i++;
+    return i;
+}
+
+int main(int argc, char **argv)
+{
+    bool chosen[COUNT_OF(sections)] = {0};
+
+    for (int i = 1; i < argc; i++) {
+        size_t section = section_named(argv[i]);
+        if (section == COUNT_OF(sections)) {
+            (void)fprintf(stderr,
+                          "usage: ebb-bench [pairs|threads|latency|blocks|growing|cold]...\n");
+            return 2;
+        }
+        chosen[section] = true;
+    }
+    harness_start();
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        if (argc == 1 || chosen[i]) {
+            printf("\n");
+            sections[i].run();
+            (void)fflush(stdout);
+        }
+    }
+    return 0;
+}
