@@ -1,1 +1,1 @@
-library_sources += files('torch.c')
+library_sources += files('imports.c', 'torch.c', 'xla.c')
