@@ -5,9 +5,16 @@ endif
 # Each part is native/PART.c, and defines ebb_py_add_PART (see native/native.h).
 native_parts = [
   'errors',
+  'gil',
   'waits',
   'pool',
   'measure',
+  'limits',
+  'blocks',
+  'dlpack',
+  'devices',
+  'cupy',
+  'xla',
 ]
 
 python = import('python').find_installation()

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -56,3 +57,21 @@ def why_no_gpu():
         status=None,
     )
     return f"needs a GPU: {probe.stderr.strip()}" if probe.returncode else None
+
+
+def compile_library(source, output, *flags):
+    """Builds a file of tests/python/native as a shared library."""
+    path = ROOT / "tests/python/native" / source
+    run("cc", "-shared", "-fPIC", "-O1", f"-I{ROOT / 'include'}", path, "-o", output, *flags)
+    return output
+
+
+def search_path(*folders):
+    """A PYTHONPATH with `folders` in front of this process's."""
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
+def doc_examples(page, language):
+    """The fenced blocks of one language on a page under docs/."""
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"^```{re.escape(language)}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from ebballoc import _native
+from ebballoc._array import Array, empty
 from ebballoc._errors import (
     Error,
     InvalidArgumentError,
@@ -14,13 +15,16 @@ from ebballoc._errors import (
     UnsupportedError,
     WaitTimeoutError,
 )
+from ebballoc._install import FRAMEWORKS as _ADAPTERS
+from ebballoc._install import Route, RoutingWarning, install, routes
 from ebballoc._measure import Measurement, measure
 from ebballoc._paths import get_include, get_library
-from ebballoc._pool import OwnerStats, Stats, configure, stats, trim
+from ebballoc._pool import OwnerStats, Stats, configure, enable_peer_access, stats, trim
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "Array",
     "Error",
     "InvalidArgumentError",
     "Measurement",
@@ -28,23 +32,26 @@ __all__ = [
     "OutOfMemoryError",
     "OwnerStats",
     "PeerError",
+    "Route",
+    "RoutingWarning",
     "StateError",
     "Stats",
     "UnsupportedError",
     "WaitTimeoutError",
     "configure",
+    "empty",
+    "enable_peer_access",
     "get_include",
     "get_library",
+    "install",
     "measure",
+    "routes",
     "stats",
     "trim",
 ]
 
-# These import their framework, so they load on first use.
-_ADAPTERS = ("cuda_core", "cupy", "jax", "numba", "rmm", "torch")
-
 
 def __getattr__(name: str) -> ModuleType:
-    if name in _ADAPTERS:
+    if name in _ADAPTERS:  # each imports its framework, so it loads on first use
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,9 @@
 """What each Python process under `ebballoc run` does before its program starts."""
 
+from ebballoc._install import install
 from ebballoc._summary import print_at_exit
 
 
 def start() -> None:
+    install()
     print_at_exit()

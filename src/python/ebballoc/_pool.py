@@ -65,6 +65,11 @@ def trim(device: int | None = None) -> None:
         _native.trim(ordinal)
 
 
+def enable_peer_access(device: int, peer: int) -> None:
+    """Lets kernels on `peer` use the memory of `device`'s pool, present and future."""
+    _native.enable_peer(device, peer)
+
+
 def configure(
     *,
     limit: Size | None = None,

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from typing import SupportsIndex
 
 from ebballoc import _native
 from ebballoc._errors import InvalidArgumentError
@@ -14,10 +15,10 @@ UNBOUNDED = 2**64 - 1  # EBB_NO_LIMIT and EBB_NEVER
 
 def to_bytes(size: Size, name: str, *, minimum: int = 1) -> int:
     """Reads the argument called `name`."""
+    if isinstance(size, bool) or not isinstance(size, str | SupportsIndex):
+        raise TypeError(f"{name} must be an int or text like '12GiB', not {size!r}")
     try:
         count = _native.parse_size(size) if isinstance(size, str) else operator.index(size)
-    except TypeError:
-        raise TypeError(f"{name} must be an int or text like '12GiB', not {size!r}") from None
     except ValueError as error:
         raise InvalidArgumentError(f"{name}: {error}") from None
     if not minimum <= count <= UNBOUNDED:

@@ -5,6 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "base/status.h"
 #include "parts.h"
 
 #include <ebballoc/ebballoc.h>
@@ -44,6 +45,22 @@ struct python_call {
 
 void ebb_py_enter(struct python_call *call, bool release_gil);
 void ebb_py_leave(struct python_call *call);
+
+/*
+ * Runs `task` with the GIL for a thread that is inside the library, and returns its result.
+ * A thread that a framework sent may hold locks, so it leaves the task to a new thread and waits
+ * for a bounded time only. The result is then `otherwise` if the task did not end in time.
+ */
+bool ebb_py_run_with_gil(bool (*task)(void), bool otherwise);
+
+/* This thread's innermost call, or NULL if it reached the library some other way. */
+struct python_call *ebb_py_current_call(void);
+
+/* Counts the pools that `device` has had, to tell the present one from one that was shut down. */
+unsigned ebb_py_pool_generation(int device);
+
+/* False once the interpreter has begun to exit, when other threads must not take the GIL. */
+bool ebb_py_is_running(void);
 
 #define EBB_PY_CALL(release_gil, statement)                                                        \
     do {                                                                                           \

@@ -114,6 +114,29 @@ static PyObject *check(PyObject *module, PyObject *device)
     return call_pool(device, ebb_pool_check);
 }
 
+static PyObject *enable_peer(PyObject *module, PyObject *args)
+{
+    ebb_status status;
+    ebb_pool *pool;
+    int peer;
+
+    if (!PyArg_ParseTuple(args, "O&i", ebb_py_to_pool, &pool, &peer))
+        return NULL;
+    EBB_PY_BLOCKING(status = ebb_pool_enable_peer(pool, peer));
+    return ebb_py_result(status);
+}
+
+static PyObject *shutdown_device(PyObject *module, PyObject *args)
+{
+    ebb_status status;
+    int device;
+
+    if (!PyArg_ParseTuple(args, "i", &device))
+        return NULL;
+    EBB_PY_BLOCKING(status = ebb_shutdown());
+    return ebb_py_result(status);
+}
+
 static PyObject *pool_device(PyObject *module, PyObject *device)
 {
     ebb_pool *pool;
@@ -188,10 +211,12 @@ int ebb_py_add_pool(PyObject *module)
         {"check", check, METH_O, NULL},
         {"configure", configure, METH_VARARGS, NULL},
         {"devices_in_use", devices_in_use, METH_NOARGS, NULL},
+        {"enable_peer", enable_peer, METH_VARARGS, NULL},
         {"library_path", library_path, METH_NOARGS, NULL},
         {"owner_of", owner_of, METH_O, NULL},
         {"parse_size", parse_size, METH_VARARGS, NULL},
         {"pool_device", pool_device, METH_O, NULL},
+        {"shutdown", shutdown_device, METH_VARARGS, NULL},
         {"stats", stats, METH_O, NULL},
         {"trim", trim, METH_O, NULL},
         {0},

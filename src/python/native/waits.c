@@ -1,40 +1,108 @@
-/* The GIL and Ctrl-C in the library's waits. */
+/*
+ * The GIL and Ctrl-C in the library's waits.
+ *
+ * In a call from Python, a wait drops the GIL and runs the signal handlers. A thread that came
+ * through a framework may hold that framework's mutex, and would deadlock if it let go of the
+ * GIL or asked for it. So it touches neither, and learns of SIGINT from a handler that is put in
+ * front of Python's own.
+ */
 #include "native.h"
 
-static _Thread_local struct python_call *current_call;
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
 
-void ebb_py_enter(struct python_call *call, bool release_gil)
+/* A signal can also come between two sleeps of one wait. */
+enum { BETWEEN_SLEEPS_NS = 20 * 1000 * 1000 };
+
+static _Atomic(void (*)(int)) python_handler;
+static _Atomic int64_t interrupted_at_ns;
+static _Thread_local int64_t ignore_until_ns;
+
+static int64_t now_ns(void)
 {
-    call->outer = current_call;
-    call->released = release_gil ? PyEval_SaveThread() : NULL;
-    current_call = call;
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-void ebb_py_leave(struct python_call *call)
+static void note_interrupt(int number)
 {
-    current_call = call->outer;
-    if (call->released)
-        PyEval_RestoreThread(call->released);
+    interrupted_at_ns = now_ns();
+    atomic_load (&python_handler)(number);
+}
+
+static bool is_pythons(void (*handler)(int))
+{
+    Dl_info theirs, python;
+
+    if (python_handler)
+        return handler == python_handler;
+    return dladdr((void *)handler, &theirs) && dladdr(Py_GetPlatform(), &python) &&
+           theirs.dli_fbase == python.dli_fbase;
+}
+
+/* Each signal.signal() takes our handler out again, so every sleep looks. */
+static void listen_for_interrupts(void)
+{
+    struct sigaction action, replaced;
+
+    if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_flags & SA_SIGINFO ||
+        !is_pythons(action.sa_handler))
+        return;
+    python_handler = action.sa_handler;
+    action.sa_handler = note_interrupt;
+    if (sigaction(SIGINT, &action, &replaced) == 0 && replaced.sa_handler != python_handler)
+        sigaction(SIGINT, &replaced, NULL); /* another thread has just changed it */
+}
+
+/* A program with a handler of its own may mean to carry on, and its allocation must not fail. */
+static bool interrupt_raises(void)
+{
+    PyObject *module = PyImport_ImportModule("_signal");
+    PyObject *handler = module ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
+    PyObject *standard = handler ? PyObject_GetAttrString(module, "default_int_handler") : NULL;
+    bool raises = handler == standard;
+
+    Py_XDECREF(standard);
+    Py_XDECREF(handler);
+    Py_XDECREF(module);
+    PyErr_Clear();
+    return raises;
+}
+
+static bool run_signal_handlers(void)
+{
+    return PyErr_Occurred() || PyErr_CheckSignals() < 0;
 }
 
 static void *before_sleep(void)
 {
-    return current_call && !current_call->released ? PyEval_SaveThread() : NULL;
+    const struct python_call *call = ebb_py_current_call();
+
+    if (call)
+        return call->released ? NULL : PyEval_SaveThread();
+    int64_t earliest = now_ns() - BETWEEN_SLEEPS_NS;
+    if (ignore_until_ns < earliest)
+        ignore_until_ns = earliest;
+    listen_for_interrupts();
+    return NULL;
 }
 
-static bool after_sleep(void *state)
+static bool after_sleep(void *thread)
 {
-    struct python_call *call = current_call;
+    if (thread)
+        PyEval_RestoreThread(thread);
+    if (ebb_py_current_call())
+        return ebb_py_run_with_gil(run_signal_handlers, false);
 
-    if (!call)
+    int64_t signalled = interrupted_at_ns;
+    if (signalled <= ignore_until_ns)
         return false;
-    PyEval_RestoreThread(call->released ? call->released : state);
-    current_call = NULL;
-    bool interrupted = PyErr_Occurred() || PyErr_CheckSignals() < 0;
-    current_call = call;
-    if (call->released)
-        PyEval_SaveThread();
-    return interrupted;
+    ignore_until_ns = signalled;
+    return ebb_py_run_with_gil(interrupt_raises, true);
 }
 
 int ebb_py_add_waits(PyObject *module)

@@ -9,6 +9,7 @@ import ebballoc
 
 # Each is a module here with a docstring, `add_arguments(parser)` and `main(arguments) -> int`.
 _COMMANDS = [
+    "info",
     "run",
     "report",
 ]

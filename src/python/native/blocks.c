@@ -1,0 +1,83 @@
+/* Allocation by address, for the adapters that are written in Python. */
+#include "native.h"
+
+#include <ebballoc/scope.h>
+
+static ebb_status allocate_for(const char *owner, int device, ebb_request *request, void **out)
+{
+    ebb_pool *pool;
+
+    if (device < 0)
+        EBB_TRY(ebb_current_device(&device));
+    EBB_TRY(ebb_device_pool(device, &pool));
+    EBB_TRY(ebb_pool_owner(pool, owner, &request->owner));
+    return ebb_alloc_with(pool, request, out);
+}
+
+static PyObject *allocate(PyObject *module, PyObject *args)
+{
+    ebb_request request = {.struct_size = sizeof(request)};
+    const char *owner;
+    PyObject *stream;
+    ebb_status status;
+    int device;
+    void *ptr;
+
+    if (!PyArg_ParseTuple(args, "siO&O", &owner, &device, ebb_py_to_size, &request.bytes, &stream))
+        return NULL;
+    if (stream == Py_None)
+        request.flags = EBB_ALLOC_READY;
+    else if (!ebb_py_to_pointer(stream, &request.stream))
+        return NULL;
+    EBB_PY_QUICK(status = allocate_for(owner, device, &request, &ptr));
+    return status == EBB_OK ? PyLong_FromVoidPtr(ptr) : ebb_py_raise(status);
+}
+
+static PyObject *free_block(PyObject *module, PyObject *args)
+{
+    ebb_block_info block = {.struct_size = sizeof(block)};
+    ebb_stream handle = NULL;
+    PyObject *stream;
+    void *ptr;
+
+    if (!PyArg_ParseTuple(args, "O&O", ebb_py_to_pointer, &ptr, &stream) ||
+        (stream != Py_None && !ebb_py_to_pointer(stream, &handle)))
+        return NULL;
+    if (!ptr)
+        Py_RETURN_NONE;
+
+    ebb_status status = ebb_lookup(NULL, ptr, &block);
+    if (status == EBB_OK && stream == Py_None)
+        EBB_PY_BLOCKING(status = ebb_free_any_stream(block.pool, ptr));
+    else if (status == EBB_OK)
+        EBB_PY_QUICK(status = ebb_free(block.pool, ptr, handle));
+    /* A forked child drops its copies of the parent's objects, and has nothing to free. */
+    return ebb_py_result(status == EBB_ERR_FORKED ? EBB_OK : status);
+}
+
+static PyObject *set_long_lived(PyObject *module, PyObject *args)
+{
+    ebb_stream stream;
+    ebb_status status;
+    ebb_pool *pool;
+    int promised;
+
+    if (!PyArg_ParseTuple(args, "O&O&p", ebb_py_to_pool, &pool, ebb_py_to_pointer, &stream,
+                          &promised))
+        return NULL;
+    EBB_PY_QUICK(status = promised ? ebb_stream_declare_long_lived(pool, stream)
+                                   : ebb_stream_forget(pool, stream));
+    return ebb_py_result(status);
+}
+
+int ebb_py_add_blocks(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"allocate", allocate, METH_VARARGS, NULL},
+        {"free", free_block, METH_VARARGS, NULL},
+        {"set_long_lived", set_long_lived, METH_VARARGS, NULL},
+        {0},
+    };
+
+    return PyModule_AddFunctions(module, functions);
+}

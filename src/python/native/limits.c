@@ -1,0 +1,110 @@
+/* What every pool gets, whoever creates it: the limits of install(), and garbage collection. */
+#include "native.h"
+
+#include "process/process.h"
+
+#include <ebballoc/scope.h>
+
+#include <stdatomic.h>
+
+/* The empty name stands for the whole pool. Entries are only added, and only under the GIL. */
+static struct limit {
+    char owner[EBB_MAX_NAME + 1];
+    atomic_size_t bytes;
+} limits[EBB_MAX_OWNERS];
+static atomic_size_t limit_count;
+static atomic_uint generations[EBB_MAX_DEVICES];
+
+unsigned ebb_py_pool_generation(int device)
+{
+    return generations[device];
+}
+
+static ebb_status apply_limit(ebb_pool *pool, const struct limit *limit)
+{
+    ebb_owner *owner;
+
+    if (!limit->owner[0])
+        return ebb_pool_set_limit(pool, limit->bytes);
+    ebb_status status = ebb_pool_owner(pool, limit->owner, &owner);
+    return status == EBB_OK ? ebb_owner_set_limit(owner, limit->bytes) : status;
+}
+
+static bool collect_garbage(void)
+{
+    PyObject *type, *value, *traceback;
+
+    PyErr_Fetch(&type, &value, &traceback);
+    /* Unlike PyGC_Collect, this also works after gc.disable(). */
+    PyObject *gc = PyImport_ImportModule("gc");
+    Py_XDECREF(gc ? PyObject_CallMethod(gc, "collect", NULL) : NULL);
+    Py_XDECREF(gc);
+    PyErr_Restore(type, value, traceback);
+    return true;
+}
+
+static void on_pressure(void *context, ebb_pool *pool, size_t bytes)
+{
+    ebb_py_run_with_gil(collect_garbage, false);
+}
+
+/* Any thread may make a pool, so this takes no GIL. Only a host out of memory can fail it. */
+static void on_new_pool(void *context, ebb_pool *pool)
+{
+    ebb_status status = ebb_pool_add_pressure_callback(pool, on_pressure, NULL);
+
+    for (size_t i = 0; status == EBB_OK && i < limit_count; i++)
+        status = apply_limit(pool, &limits[i]);
+    generations[ebb_pool_device(pool)]++;
+}
+
+static struct limit *remember_limit(const char *owner, size_t bytes)
+{
+    size_t index = 0;
+
+    while (index < limit_count && strcmp(limits[index].owner, owner) != 0)
+        index++;
+    if (index == EBB_MAX_OWNERS || strlen(owner) > EBB_MAX_NAME) {
+        PyErr_Format(PyExc_ValueError, "there can be %d owners, with names of up to %d bytes",
+                     EBB_MAX_OWNERS, EBB_MAX_NAME);
+        return NULL;
+    }
+    limits[index].bytes = bytes;
+    if (index == limit_count) {
+        memcpy(limits[index].owner, owner, strlen(owner) + 1);
+        limit_count++;
+    }
+    return &limits[index];
+}
+
+static PyObject *set_limit(PyObject *module, PyObject *args)
+{
+    ebb_status status = EBB_OK;
+    const char *owner;
+    size_t bytes;
+
+    if (!PyArg_ParseTuple(args, "sO&", &owner, ebb_py_to_size, &bytes))
+        return NULL;
+    const struct limit *limit = remember_limit(owner, bytes);
+    if (!limit)
+        return NULL;
+    for (int device = 0; status == EBB_OK && device < EBB_MAX_DEVICES; device++) {
+        ebb_pool *pool = ebb_device_pool_if_any(device);
+
+        if (pool)
+            EBB_PY_BLOCKING(status = apply_limit(pool, limit));
+    }
+    return ebb_py_result(status);
+}
+
+int ebb_py_add_limits(PyObject *module)
+{
+    static PyMethodDef functions[] = {{"set_limit", set_limit, METH_VARARGS, NULL}, {0}};
+    ebb_status status = ebb_watch_device_pools(on_new_pool, NULL);
+
+    if (status != EBB_OK) {
+        ebb_py_raise(status);
+        return -1;
+    }
+    return PyModule_AddFunctions(module, functions);
+}

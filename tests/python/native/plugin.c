@@ -1,0 +1,31 @@
+/* Finds functions as XLA's plugin does. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stddef.h>
+
+void *find_by_call(void *library, const char *name);
+void *find_by_address(void *library, const char *name);
+void *find_anywhere(const char *name);
+
+/* The results pass through here so that no call becomes a jump, which would hide its caller. */
+static void *volatile found;
+
+void *find_by_call(void *library, const char *name)
+{
+    found = dlsym(library, name);
+    return found;
+}
+
+void *find_by_address(void *library, const char *name)
+{
+    void *(*volatile function)(void *, const char *) = dlsym;
+
+    found = function(library, name);
+    return found;
+}
+
+void *find_anywhere(const char *name)
+{
+    found = dlsym(RTLD_DEFAULT, name);
+    return found;
+}

@@ -1,0 +1,199 @@
+import json
+
+import pytest
+
+import ebballoc
+from support import ROOT, run_cli, run_python, search_path
+
+FAKES = ROOT / "tests/python/fakes"
+
+
+def run_with_fakes(code, *folders, **variables):
+    return run_python(code, env={"PYTHONPATH": search_path(*folders, FAKES), **variables})
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "import cupy; ebballoc.install()",
+        "ebballoc.install(); import cupy",
+        "ebballoc.install(); import ebballoc.cupy",
+        "ebballoc.install(); ebballoc.install(); import cupy; ebballoc.install()",
+        "ebballoc.install(); importlib.util.find_spec('cupy'); import cupy",
+        "ebballoc.install(frameworks=['cupy'])",
+    ],
+)
+def test_a_framework_is_routed_in_any_order(steps):
+    done = run_with_fakes(f"""
+        import importlib.util, ebballoc
+        {steps}
+        import cupy
+        kept = cupy.cuda.alloc(1000)
+        assert ebballoc.stats().owners["cupy"].live == 1000
+        assert ebballoc.routes()["cupy"] == ebballoc.Route("routed")
+        assert type(cupy.__loader__).__name__ == "SourceFileLoader"
+        assert cupy.__spec__.loader is cupy.__loader__
+    """)
+    assert done.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("call", "variables"), [("install()", {"EBB_DISABLE": 1}), ("install(frameworks=['jax'])", {})]
+)
+def test_a_framework_can_be_left_alone(call, variables):
+    run_with_fakes(
+        f"""
+        import ebballoc
+        ebballoc.{call}
+        import cupy
+        assert cupy.cuda.allocator is None and "cupy" not in ebballoc.routes()
+        """,
+        **variables,
+    )
+
+
+def test_a_framework_that_cannot_be_routed_is_reported_and_still_imports(tmp_path):
+    (tmp_path / "rmm.py").write_text("__version__ = '0.1'")
+    done = run_with_fakes(
+        """
+        import ebballoc
+        assert ebballoc.install()["rmm"].state == "waiting"
+        import rmm, cupy
+        assert ebballoc.routes()["rmm"].state == "failed"
+        assert "RMM 0.1" in ebballoc.routes()["rmm"].reason
+        assert ebballoc.routes()["cupy"].state == "routed"
+        """,
+        tmp_path,
+    )
+    assert "RoutingWarning: ebballoc: rmm is not on the pool: the streams of RMM 0.1" in done.stderr
+
+
+def test_a_failed_import_keeps_its_own_error_and_can_be_repeated(tmp_path):
+    (tmp_path / "rmm.py").write_text("import os; __version__ = os.environ['VERSION']")
+    run_with_fakes(
+        """
+        import os, ebballoc, pytest
+        ebballoc.install()
+        with pytest.raises(KeyError):
+            import rmm
+        assert ebballoc.routes()["rmm"].state == "waiting"
+        os.environ["VERSION"] = "0.2"
+        with pytest.warns(ebballoc.RoutingWarning, match="RMM 0.2"):
+            import rmm
+        """,
+        tmp_path,
+    )
+
+
+def test_the_hook_gets_on_with_a_finder_that_asks_all_the_others():
+    run_with_fakes("""
+        import sys, ebballoc
+        class Redirector:
+            def find_spec(self, name, path, target=None):
+                for finder in sys.meta_path if name == "cupy" else []:
+                    if finder is not self and (spec := finder.find_spec(name, path, target)):
+                        return spec
+        sys.meta_path.insert(0, Redirector())
+        ebballoc.install()
+        import cupy
+        assert ebballoc.routes()["cupy"].state == "routed"
+    """)
+
+
+@pytest.mark.parametrize("before", ["pass", "ebballoc.stats(0), ebballoc.stats(1)"])
+def test_limits_reach_present_and_future_pools(before):
+    run_python(
+        f"""
+        import ebballoc, pytest
+        {before}
+        ebballoc.install(limit="64MiB", owner_limits={{"small": 1000}})
+        ebballoc.install()
+        for device in (0, 1):
+            assert ebballoc.stats(device).limit == 64 << 20
+            assert ebballoc.empty(1000, "uint8", device=device, owner="small").ptr
+            with pytest.raises(ebballoc.OutOfMemoryError, match="small"):
+                ebballoc.empty(1001, "uint8", device=device, owner="small")
+        """,
+        env={"EBB_EMULATED_DEVICES": 2},
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"frameworks": ["tensorflow"]},
+        {"limit": "much"},
+        {"owner_limits": {"": 1}},
+        {"owner_limits": {"a\0b": 1}},
+        {"owner_limits": {"x" * 64: 1}},
+        {"owner_limits": {f"owner{i}": 1 for i in range(300)}},
+        {"limit": "1GiB", "owner_limits": {"cupy": -1}},
+    ],
+)
+def test_a_bad_argument_changes_nothing(options):
+    with pytest.raises(ebballoc.InvalidArgumentError):
+        ebballoc.install(**options)
+    assert (ebballoc.routes(), ebballoc.stats().limit) == ({}, None)
+
+
+def test_cupy_blocks_know_their_device_and_fail_with_cupys_error():
+    run_with_fakes(
+        """
+        import cupy, ebballoc, pytest
+        ebballoc.install(limit="64MiB")
+        blocks = []
+        for cupy.state.device in (0, 1, 0):
+            blocks.append(cupy.cuda.alloc(100))
+        assert [block.mem.device_id for block in blocks] == [0, 1, 0]
+        assert all(block.ptr % 512 == 0 for block in blocks)
+        assert [ebballoc.stats(device).live for device in (0, 1)] == [200, 100]
+        assert cupy.cuda.alloc(0).ptr == 0
+        for size in (1 << 30, 1 << 60):
+            with pytest.raises(cupy.OutOfMemoryError):
+                cupy.cuda.alloc(size)
+        with pytest.raises(ValueError, match="negative"):
+            cupy.cuda.alloc(-1)
+        blocks.clear()
+        assert [ebballoc.stats(device).live for device in (0, 1)] == [0, 0]
+        """,
+        EBB_EMULATED_DEVICES=2,
+    )
+
+
+@pytest.mark.parametrize("stream", ["Stream(2)", "ExternalStream(1)"])
+def test_a_cupy_block_can_be_dropped_on_another_thread_and_stream(stream):
+    run_with_fakes(f"""
+        import threading, cupy, ebballoc
+        ebballoc.install()
+        def allocate():
+            cupy.state.stream = cupy.cuda.{stream}
+            blocks.append(cupy.cuda.alloc(100))
+        blocks = []
+        thread = threading.Thread(target=allocate)
+        thread.start()
+        thread.join()
+        assert ebballoc.stats().live == 100
+        blocks.clear()
+        ebballoc.trim()
+        assert (ebballoc.stats().live, ebballoc.stats().held) == (0, 0)
+    """)
+
+
+def test_info_reports_the_driver_and_each_framework(tmp_path):
+    (tmp_path / "torch.py").write_text("import os; os._exit(9)")
+    (tmp_path / "jax.py").write_text("print('noise'); raise OSError('no luck')")
+    (tmp_path / "rmm.py").write_text("__version__ = '0.1'")
+    variables = {"PYTHONPATH": search_path(tmp_path, FAKES), "EBB_EMULATED_DEVICES": 2}
+
+    report = json.loads(run_cli("info", "--json", env=variables).stdout)
+    assert report["driver"]["name"] == "emulated"
+    assert [device["peers"] for device in report["driver"]["devices"]] == [[1], [0]]
+    assert "vmm" in report["driver"]["devices"][0]["features"]
+    frameworks = report["frameworks"]
+    assert (frameworks["cupy"]["version"], frameworks["cupy"]["routable"]) == ("0.0.fake", True)
+    assert "status 9" in frameworks["torch"]["reason"]
+    assert frameworks["jax"]["reason"] == "OSError: no luck"
+
+    text = run_cli("info", env={**variables, "EBB_DRIVER": "nonsense"}).stdout
+    assert "nonsense" in text
+    assert "0.1, cannot be routed: the streams of RMM 0.1" in text
