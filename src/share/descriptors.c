@@ -1,0 +1,118 @@
+#include "share/descriptors.h"
+
+#include "base/host.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
+static unsigned generation;
+static int *listed;
+static size_t listed_count;
+static size_t listed_capacity;
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void in_child(void)
+{
+    while (listed_count > 0)
+        close(listed[--listed_count]);
+    generation++;
+    pthread_mutex_unlock(&lock);
+}
+
+static void add_fork_handlers(void)
+{
+    pthread_atfork(before_fork, ebb_descriptors_unlock, in_child);
+}
+
+unsigned ebb_fork_generation(void)
+{
+    pthread_once(&fork_handlers, add_fork_handlers);
+    return generation;
+}
+
+void ebb_descriptors_lock(void)
+{
+    pthread_once(&fork_handlers, add_fork_handlers);
+    pthread_mutex_lock(&lock);
+}
+
+void ebb_descriptors_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+ebb_status ebb_descriptor_adopt(int fd, const char *call, int *out)
+{
+    *out = -1;
+    if (fd < 0)
+        return ebb_system_fail(errno, call);
+    if (!ebb_host_grow(&listed, &listed_capacity, listed_count + 1, sizeof *listed)) {
+        close(fd);
+        return ebb_fail_host();
+    }
+    *out = listed[listed_count++] = fd;
+    return EBB_OK;
+}
+
+ebb_status ebb_descriptor_adopt_and_unlock(int fd, const char *call, int *out)
+{
+    ebb_status status = ebb_descriptor_adopt(fd, call, out);
+
+    ebb_descriptors_unlock();
+    return status;
+}
+
+void ebb_descriptor_close(int *fd)
+{
+    if (*fd < 0)
+        return;
+    ebb_descriptors_lock();
+    for (size_t i = listed_count; i-- > 0;)
+        if (listed[i] == *fd) {
+            listed[i] = listed[--listed_count];
+            close(*fd);
+            break;
+        }
+    ebb_descriptors_unlock();
+    *fd = -1;
+}
+
+void ebb_descriptors_close(int *fds, size_t count)
+{
+    while (count > 0)
+        ebb_descriptor_close(&fds[--count]);
+}
+
+bool ebb_descriptors_exhausted(void)
+{
+    int probe = eventfd(0, EFD_CLOEXEC);
+
+    if (probe < 0)
+        return errno == EMFILE || errno == ENFILE;
+    close(probe);
+    return false;
+}
+
+ebb_status ebb_system_fail(int error, const char *call)
+{
+    struct rlimit limit = {0};
+    char text[64];
+
+    if (error != EMFILE && error != ENFILE && error != ETOOMANYREFS)
+        return ebb_fail(error == ENOMEM || error == ENOBUFS ? EBB_ERR_HOST_MEMORY : EBB_ERR_IO,
+                        "%s failed: %s", call, strerror_r(error, text, sizeof text));
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return ebb_fail(EBB_ERR_NO_DESCRIPTORS,
+                    "%s: process %d is out of file descriptors (`ulimit -n` is %llu)", call,
+                    (int)getpid(), (unsigned long long)limit.rlim_cur);
+}

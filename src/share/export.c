@@ -1,0 +1,96 @@
+#include "base/host.h"
+#include "share/descriptors.h"
+#include "share/server.h"
+
+#include <ebballoc/pin.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* A ticket has room for one fabric handle, so only a block on one chunk can leave the host. */
+static ebb_status add_fabric_handle(const struct device *device, ebb_export *offer)
+{
+    struct driver_guard guard;
+
+    if (!(device->handle_types & CU_HANDLE_FABRIC) || offer->exposure.chunk_count != 1)
+        return EBB_OK;
+    EBB_TRY(ebb_driver_enter(device->driver, device->context, &guard));
+    /* Without one the block can still be imported on this host. */
+    offer->ticket.has_fabric_handle =
+        device->driver->export_handle(offer->ticket.fabric_handle, offer->exposure.chunks[0].handle,
+                                      CU_HANDLE_FABRIC, 0) == CU_OK;
+    ebb_driver_leave(&guard);
+    return EBB_OK;
+}
+
+static ebb_status publish(const struct device *device, ebb_export *offer, uintptr_t ptr)
+{
+    const struct exposure *exposure = &offer->exposure;
+    struct ticket *ticket = &offer->ticket;
+
+    *ticket = (struct ticket){.driver = ebb_driver_id(device->driver),
+                              .chunk_count = exposure->chunk_count,
+                              .block_offset = exposure->block_base - exposure->chunks_base,
+                              .block_bytes = exposure->block_bytes,
+                              .ptr_offset = ptr - exposure->block_base};
+    for (size_t i = 0; i < exposure->chunk_count; i++)
+        ticket->chunks_bytes += exposure->chunks[i].bytes;
+    EBB_TRY(ebb_host_id(&ticket->host));
+    EBB_TRY(ebb_token_make(&ticket->secret));
+    EBB_TRY(add_fabric_handle(device, offer));
+    return ebb_server_add(offer);
+}
+
+static ebb_status discard(ebb_export *offer)
+{
+    ebb_status status = ebb_unpin(offer->pool, (void *)offer->exposure.block_base);
+
+    free(offer->exposure.chunks);
+    free(offer);
+    return status;
+}
+
+ebb_status ebb_export_open(ebb_pool *pool, const void *ptr, uint64_t flags, ebb_ticket *ticket,
+                           ebb_export **out)
+{
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE(pool);
+    EBB_REQUIRE(ticket);
+    if (flags & ~(uint64_t)EBB_EXPORT_WITH_NEIGHBOURS)
+        return ebb_fail(EBB_ERR_INVALID, "unknown export flags in 0x%" PRIx64, flags);
+    const struct device *device = ebb_pool_device_of(pool);
+    if (!(device->handle_types & CU_HANDLE_POSIX_FD))
+        return ebb_fail(EBB_ERR_UNSUPPORTED,
+                        "this pool's memory cannot be exported: the pool has "
+                        "EBB_POOL_NO_SHARING, or device %d has no shareable handles",
+                        device->ordinal);
+
+    ebb_export *offer = ebb_host_alloc(1, sizeof *offer);
+    if (!offer)
+        return ebb_fail_host();
+    offer->pool = pool;
+    offer->generation = ebb_fork_generation();
+    ebb_status status =
+        ebb_pool_expose(pool, ptr, flags & EBB_EXPORT_WITH_NEIGHBOURS, &offer->exposure);
+    if (status != EBB_OK) {
+        free(offer);
+        return status;
+    }
+    status = publish(device, offer, (uintptr_t)ptr);
+    if (status != EBB_OK) {
+        discard(offer);
+        return status;
+    }
+    ebb_ticket_write(&offer->ticket, ticket);
+    *out = offer;
+    return EBB_OK;
+}
+
+ebb_status ebb_export_close(ebb_export *offer)
+{
+    EBB_REQUIRE(offer);
+    EBB_TRY(require_unforked(offer->generation, "export"));
+    ebb_server_remove(offer);
+    return discard(offer);
+}

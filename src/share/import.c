@@ -1,0 +1,91 @@
+#include "base/host.h"
+#include "share/descriptors.h"
+#include "share/fence.h"
+#include "share/view.h"
+
+#include <ebballoc/inspect.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { DEFAULT_TIMEOUT_MS = 30000 };
+
+struct ebb_import {
+    unsigned generation;
+    uint64_t timeout_ms;
+    struct ticket ticket;
+    struct view view;
+};
+
+ebb_status ebb_import_open(ebb_pool *pool, const ebb_ticket *ticket,
+                           const ebb_import_options *options, ebb_import **out)
+{
+    ebb_import_options chosen;
+    ebb_stats stats = {.struct_size = sizeof stats};
+    struct ticket contents;
+
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE(pool);
+    EBB_REQUIRE(ticket);
+    EBB_TRY(ebb_struct_read(&chosen, sizeof chosen, options, "ebb_import_options"));
+    if (chosen.flags & ~(uint64_t)EBB_IMPORT_READ_ONLY)
+        return ebb_fail(EBB_ERR_INVALID, "unknown import flags in 0x%" PRIx64, chosen.flags);
+    EBB_TRY(ebb_ticket_read(ticket, &contents));
+    /* The pool of a forked child's parent fails here, before any driver call. */
+    EBB_TRY(ebb_pool_stats(pool, &stats));
+
+    ebb_import *import = ebb_host_alloc(1, sizeof *import);
+    if (!import)
+        return ebb_fail_host();
+    *import = (ebb_import){
+        .generation = ebb_fork_generation(),
+        .timeout_ms = chosen.timeout_ms ? chosen.timeout_ms : DEFAULT_TIMEOUT_MS,
+        .ticket = contents,
+        .view = {.device = ebb_pool_device_of(pool),
+                 .access =
+                     chosen.flags & EBB_IMPORT_READ_ONLY ? CU_ACCESS_READ : CU_ACCESS_READ_WRITE},
+    };
+    ebb_status status = ebb_view_open(&import->view, &contents, deadline_after(import->timeout_ms));
+    if (status == EBB_OK)
+        *out = import;
+    else
+        free(import);
+    return status;
+}
+
+ebb_status ebb_import_describe(const ebb_import *import, ebb_import_info *out)
+{
+    EBB_REQUIRE(import);
+    char *base = (char *)(uintptr_t)import->view.base + import->ticket.block_offset;
+    ebb_import_info info = {.ptr = base + import->ticket.ptr_offset,
+                            .base = base,
+                            .bytes = import->ticket.block_bytes,
+                            .mapped_bytes = import->view.bytes};
+
+    return ebb_struct_write(out, &info, sizeof info, "ebb_import_info");
+}
+
+ebb_status ebb_import_enable_peer(ebb_import *import, int peer_device)
+{
+    int count = 0;
+
+    EBB_REQUIRE(import);
+    EBB_TRY(require_unforked(import->generation, "import"));
+    const struct driver *driver = import->view.device->driver;
+    EBB_TRY(ebb_driver_status(driver, driver->device_count(&count), "cuDeviceGetCount"));
+    if (peer_device < 0 || peer_device >= count)
+        return ebb_fail(EBB_ERR_BAD_DEVICE, "there is no device %d, as this process sees %d",
+                        peer_device, count);
+    return ebb_view_grant(&import->view, peer_device);
+}
+
+ebb_status ebb_import_close(ebb_import *import, ebb_stream stream)
+{
+    EBB_REQUIRE(import);
+    EBB_TRY(require_unforked(import->generation, "import"));
+    EBB_TRY(ebb_drain(import->view.device, stream, deadline_after(import->timeout_ms)));
+    EBB_TRY(ebb_view_close(&import->view));
+    free(import);
+    return EBB_OK;
+}

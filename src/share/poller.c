@@ -1,0 +1,104 @@
+#include "share/poller.h"
+
+#include "base/size.h"
+#include "share/descriptors.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t handlers = PTHREAD_ONCE_INIT;
+static struct list running = {&running, &running};
+
+static void *run(void *argument)
+{
+    struct poller *poller = argument;
+    struct pollfd fds[] = {{.fd = poller->bell, .events = POLLIN},
+                           {.fd = poller->watched, .events = POLLIN}};
+    eventfd_t rings;
+
+    while (!poller->stopping)
+        if (poll(fds, COUNT_OF(fds), poller->step(poller->context)) > 0 && fds[0].revents)
+            eventfd_read(poller->bell, &rings);
+    return NULL;
+}
+
+/* Takes `wanted`, or any poller if that is NULL, off the list. The caller must join it. */
+static struct poller *claim(struct poller *wanted)
+{
+    struct poller *claimed = NULL;
+
+    pthread_mutex_lock(&lock);
+    LIST_EACH(struct poller, poller, &running, link)
+        if (!claimed && (!wanted || poller == wanted)) {
+            list_remove(&poller->link);
+            claimed = poller;
+        }
+    pthread_mutex_unlock(&lock);
+    return claimed;
+}
+
+static void join(struct poller *poller)
+{
+    poller->stopping = true;
+    ebb_poller_wake(poller);
+    pthread_join(poller->thread, NULL);
+}
+
+static void at_exit(void)
+{
+    for (struct poller *poller; (poller = claim(NULL));)
+        join(poller);
+}
+
+static void in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    list_init(&running);
+}
+
+static void add_handlers(void)
+{
+    pthread_atfork(NULL, NULL, in_child);
+    (void)atexit(at_exit);
+}
+
+ebb_status ebb_poller_start(struct poller *poller, const char *name)
+{
+    sigset_t all;
+    sigset_t previous;
+
+    pthread_once(&handlers, add_handlers);
+    EBB_TRY(ebb_descriptor_open(&poller->bell, eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+    poller->stopping = false;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    poller->started = pthread_create(&poller->thread, NULL, run, poller) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (!poller->started) {
+        ebb_descriptor_close(&poller->bell);
+        return ebb_fail(EBB_ERR_HOST_MEMORY, "the host cannot start the thread %s", name);
+    }
+    pthread_setname_np(poller->thread, name);
+    pthread_mutex_lock(&lock);
+    list_append(&running, &poller->link);
+    pthread_mutex_unlock(&lock);
+    return EBB_OK;
+}
+
+void ebb_poller_wake(struct poller *poller)
+{
+    eventfd_write(poller->bell, 1);
+}
+
+void ebb_poller_stop(struct poller *poller)
+{
+    if (!poller->started)
+        return;
+    if (claim(poller))
+        join(poller);
+    ebb_descriptor_close(&poller->bell);
+    poller->started = false;
+}

@@ -1,0 +1,33 @@
+/* A background thread that runs a step whenever a descriptor is readable or a time is up. */
+#ifndef EBB_SHARE_POLLER_H
+#define EBB_SHARE_POLLER_H
+
+#include "base/list.h"
+#include "base/status.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { POLLER_UNTIL_WOKEN = -1 };
+
+struct poller {
+    /* Returns the most milliseconds until its next run. */
+    int (*step)(void *context);
+    void *context;
+    int watched;
+    /* The rest belongs to poller.c, and starts as zero. */
+    struct list link;
+    pthread_t thread;
+    int bell;
+    bool started;
+    atomic_bool stopping;
+};
+
+/* The thread takes no signals, and is joined at exit, before the driver shuts down. */
+ebb_status ebb_poller_start(struct poller *poller, const char *name);
+void ebb_poller_wake(struct poller *poller);
+
+/* Joins the thread, if it was started. */
+void ebb_poller_stop(struct poller *poller);
+
+#endif

@@ -1,0 +1,28 @@
+/* Another process's chunks, mapped into this one. */
+#ifndef EBB_SHARE_VIEW_H
+#define EBB_SHARE_VIEW_H
+
+#include "pool/export.h"
+#include "share/deadline.h"
+#include "share/ticket.h"
+
+struct view {
+    const struct device *device;
+    int access;   /* CU_ACCESS_READ or CU_ACCESS_READ_WRITE */
+    cu_ptr base;  /* the caller's own reserved addresses, or 0 to have some reserved */
+    size_t bytes; /* mapped so far */
+    size_t reserved_bytes;
+};
+
+/* Fill the first three fields, and leave the rest zero. On failure nothing is mapped. */
+ebb_status ebb_view_open(struct view *view, const struct ticket *ticket, struct deadline deadline);
+
+/* The same for a handle of this process, at the caller's addresses. */
+ebb_status ebb_view_open_local(struct view *view, cu_handle handle, size_t bytes);
+
+ebb_status ebb_view_grant(const struct view *view, int ordinal);
+
+/* No queued work may use the view. On failure the call can be repeated. */
+ebb_status ebb_view_close(struct view *view);
+
+#endif

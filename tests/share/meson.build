@@ -1,0 +1,3 @@
+ranks_source = files('ranks.c')
+test('share', executable('test-share', ranks_source, files('blocks.c', 'export.c', 'guards.c'),
+  dependencies: test_deps), kwargs: test_kwargs)
