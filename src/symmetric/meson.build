@@ -1,0 +1,2 @@
+library_sources += files('arena.c', 'heap.c', 'keeper.c', 'kernel.c', 'mappings.c', 'mesh.c',
+  'notices.c', 'round.c', 'segment.c', 'signal.c', 'spans.c', 'team.c', 'window.c')

@@ -1,0 +1,177 @@
+#include "symmetric/kernel.h"
+
+#include "base/clock.h"
+#include "base/status.h"
+#include "emulator/emulator.h"
+
+#define KERNEL_NAME "ebb_signal_kernel"
+
+_Static_assert(offsetof(struct signal_job, rank) == 32 && offsetof(struct signal_job, mode) == 44 &&
+                   offsetof(struct alarm, gone) == 4,
+               "the PTX has these offsets");
+
+/* PTX, which the driver compiles, so that building the library takes no CUDA toolkit. */
+const char ebb_kernel_ptx[] =
+    ".version 6.4\n"
+    ".target sm_70\n"
+    ".address_size 64\n"
+    ".visible .entry " KERNEL_NAME "(.param .align 8 .b8 job[48])\n"
+    "{\n"
+    "    .reg .pred p, signals;\n"
+    "    .reg .b32 rank, peer, row, mode, holder, sender, before, after, seen, spins, verdict, t;\n"
+    "    .reg .b64 pads, failed, alarm, timeout, start, now, word, a;\n"
+    "    ld.param.u64 pads, [job];\n"
+    "    ld.param.u64 failed, [job+8];\n"
+    "    ld.param.u64 alarm, [job+16];\n"
+    "    ld.param.u64 timeout, [job+24];\n"
+    "    ld.param.u32 rank, [job+32];\n"
+    "    ld.param.u32 peer, [job+36];\n"
+    "    ld.param.u32 row, [job+40];\n"
+    "    ld.param.u32 mode, [job+44];\n"
+    "    mov.u32 t, %tid.x;\n"
+    "    add.u32 peer, peer, t;\n"
+    "    and.b32 t, mode, 4;\n" /* MODE_SKIP_SELF */
+    "    setp.ne.u32 p, t, 0;\n"
+    "    setp.eq.and.u32 p, peer, rank, p;\n"
+    "    @p ret;\n"
+    "    ld.volatile.u32 t, [failed];\n"
+    "    setp.ne.u32 p, t, 0;\n"
+    "    @p ret;\n"
+    "    mov.u64 start, %globaltimer;\n"
+    /* The signal, if it is still to do, else the wait. */
+    "NEXT:\n"
+    "    and.b32 t, mode, 3;\n"
+    "    setp.eq.u32 p, t, 0;\n"
+    "    @p ret;\n"
+    "    and.b32 t, mode, 1;\n"
+    "    setp.ne.u32 signals, t, 0;\n"
+    "    selp.b32 t, 1, 2, signals;\n"
+    "    xor.b32 mode, mode, t;\n"
+    "    selp.b32 holder, peer, rank, signals;\n"
+    "    selp.b32 sender, rank, peer, signals;\n"
+    "    selp.b32 before, 0, 1, signals;\n"
+    "    selp.b32 after, 1, 0, signals;\n"
+    "    mad.wide.u32 a, holder, 8, pads;\n"
+    "    ld.u64 word, [a];\n"
+    "    add.u32 t, row, sender;\n"
+    "    mad.wide.u32 word, t, 4, word;\n"
+    "    mov.u32 spins, 0;\n"
+    "    mov.u32 verdict, 0;\n"
+    /* After a verdict there is one more try: a rank may signal and then leave. */
+    "SPIN:\n"
+    "    atom.acq_rel.sys.cas.b32 seen, [word], before, after;\n"
+    "    setp.eq.u32 p, seen, before;\n"
+    "    @p bra NEXT;\n"
+    "    setp.ne.u32 p, verdict, 0;\n"
+    "    @p bra GIVE_UP;\n"
+    "    add.u32 spins, spins, 1;\n"
+    "    and.b32 t, spins, 255;\n"
+    "    setp.ne.u32 p, t, 0;\n"
+    "    @p bra SPIN;\n"
+    "    mov.u64 now, %globaltimer;\n"
+    "    sub.u64 now, now, start;\n"
+    "    setp.gt.u64 p, now, timeout;\n"
+    "    @p add.u32 verdict, peer, 1;\n"
+    "    mad.wide.u32 a, peer, 4, alarm;\n"
+    "    ld.acquire.sys.u32 t, [a+4];\n"
+    "    setp.ne.u32 p, t, 0;\n"
+    "    @p add.u32 verdict, peer, 0x10001;\n" /* ALARM_GONE + 1 */
+    "    bra SPIN;\n"
+    "GIVE_UP:\n"
+    "    st.volatile.u32 [failed], verdict;\n"
+    "    st.volatile.u32 [alarm], verdict;\n"
+    "    fence.sc.sys;\n"
+    "    and.b32 t, mode, 8;\n" /* MODE_TRAP */
+    "    setp.ne.u32 p, t, 0;\n"
+    "    @p trap;\n"
+    "    ret;\n"
+    "}\n";
+
+/* ---- The same in C, for the emulator, which cannot trap ---- */
+
+/* The device reads only the job. */
+struct launch {
+    struct signal_job job;
+    uint64_t started_ns;
+    uint8_t finished[EBB_MAX_RANKS]; /* the modes that each thread has done */
+};
+
+static bool flip(const struct signal_job *job, uint32_t holder, uint32_t sender, uint32_t before)
+{
+    _Atomic uint32_t *const *pads = (void *)(uintptr_t)job->pads;
+
+    return atomic_compare_exchange_strong(&pads[holder][job->row + sender], &before, !before);
+}
+
+static bool emulate_thread(struct launch *launch, uint32_t peer, uint8_t *finished)
+{
+    const struct signal_job *job = &launch->job;
+    struct alarm *alarm = (void *)(uintptr_t)job->alarm;
+    uint32_t verdict = ebb_clock_now() - launch->started_ns > job->timeout_ns ? peer + 1 : 0;
+
+    if (alarm->gone[peer])
+        verdict = ALARM_GONE + peer + 1;
+    if (job->mode & ~*finished & MODE_SIGNAL && flip(job, peer, job->rank, 0))
+        *finished |= MODE_SIGNAL;
+    if ((job->mode & ~*finished & (MODE_SIGNAL | MODE_WAIT)) == MODE_WAIT &&
+        flip(job, job->rank, peer, 1))
+        *finished |= MODE_WAIT;
+    if (!(job->mode & ~*finished & (MODE_SIGNAL | MODE_WAIT)))
+        return true;
+    if (verdict) {
+        *(uint32_t *)(uintptr_t)job->failed = alarm->failure = verdict;
+        *finished = MODE_SIGNAL | MODE_WAIT;
+    }
+    return verdict != 0;
+}
+
+static bool emulate(void *parameter)
+{
+    struct launch *launch = parameter;
+    const struct signal_job *job = &launch->job;
+    bool done = true;
+
+    if (!launch->started_ns) {
+        if (*(uint32_t *)(uintptr_t)job->failed)
+            return true;
+        launch->started_ns = ebb_clock_now();
+    }
+    for (uint32_t thread = 0; thread < job->peer_count; thread++) {
+        uint32_t peer = job->first_peer + thread;
+
+        if (peer != job->rank || !(job->mode & MODE_SKIP_SELF))
+            done &= emulate_thread(launch, peer, &launch->finished[thread]);
+    }
+    return done;
+}
+
+/* ---- Through the driver ---- */
+
+ebb_status ebb_kernel_load(const struct driver *driver, struct kernel *out)
+{
+    cu_module module;
+
+    ebb_emulator_define_kernel(KERNEL_NAME, sizeof(struct launch), emulate);
+    EBB_TRY(ebb_driver_status(driver, driver->module_load(&module, ebb_kernel_ptx),
+                              "loading the signal kernel, which needs compute capability 7.0,"));
+    out->module = module;
+    return ebb_driver_status(driver, driver->module_function(&out->function, module, KERNEL_NAME),
+                             "cuModuleGetFunction");
+}
+
+void ebb_kernel_unload(const struct driver *driver, struct kernel *kernel)
+{
+    if (kernel->module)
+        driver->module_unload(kernel->module);
+}
+
+ebb_status ebb_kernel_launch(const struct driver *driver, const struct kernel *kernel,
+                             const struct signal_job *job, cu_stream stream)
+{
+    struct launch launch = {.job = *job};
+    void *parameters[] = {&launch};
+    cu_result result = driver->launch(kernel->function, 1, 1, 1, job->peer_count, 1, 1, 0, stream,
+                                      parameters, NULL);
+
+    return ebb_driver_status(driver, result, "cuLaunchKernel");
+}

@@ -1,0 +1,351 @@
+#include "symmetric/window.h"
+
+#include "base/host.h"
+#include "base/size.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* PyTorch's default: 32 channels for 72 ranks. */
+enum { DEFAULT_PAD_BYTES = 9216 };
+
+static size_t pad_offset(const ebb_team *team)
+{
+    return align_up(window_table_bytes(team) + sizeof(uint32_t), SYMMETRIC_ALIGNMENT);
+}
+
+/* ---- The end of a window ---- */
+
+static void let_mappings_go(ebb_window *window)
+{
+    ebb_arena *arena = window->team->arena;
+
+    EACH_PEER(rank, window->team) {
+        struct window_peer *peer = &window->peers[rank];
+
+        if (peer->buffer)
+            ebb_mapping_let_go(arena, peer->buffer);
+        if (peer->control)
+            ebb_mapping_let_go(arena, peer->control);
+        peer->buffer = peer->control = NULL;
+    }
+}
+
+/* If `lost`, some rank may still write to the memory, so it is never reused. */
+static void retire(ebb_window *window, bool lost)
+{
+    struct allocation *held[] = {window->buffer, window->control};
+    ebb_arena *arena = window->team->arena;
+
+    let_mappings_go(window);
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        if (held[i]) {
+            held[i]->lost |= lost;
+            ebb_allocation_let_go(arena, held[i]);
+        }
+    ebb_share_fence_drop(arena->device, &window->fence);
+    list_remove(&window->link);
+    free(window->table);
+    free(window);
+}
+
+static void retire_if_settled(ebb_window *window)
+{
+    const ebb_team *team = window->team;
+    bool lost = false;
+
+    EACH_PEER(rank, team) {
+        if (window->peers[rank].done)
+            continue;
+        if (!team->peers[rank].gone && team->health == EBB_OK)
+            return;
+        lost = true;
+    }
+    retire(window, lost);
+}
+
+static void move_to(struct list *windows, ebb_window *window)
+{
+    list_remove(&window->link);
+    list_append(windows, &window->link);
+}
+
+void ebb_window_close_behind(ebb_window *window, struct share_fence fence)
+{
+    window->fence = fence;
+    move_to(&window->team->closing_windows, window);
+    ebb_poller_wake(&window->team->arena->keeper);
+}
+
+ebb_status ebb_window_close(ebb_window *window, ebb_stream stream)
+{
+    struct share_fence fence;
+
+    EBB_REQUIRE(window);
+    ebb_arena *arena = window->team->arena;
+    EBB_TRY(ebb_arena_usable(arena));
+    if (!window->buffer)
+        return ebb_fail(EBB_ERR_INVALID, "this window belongs to a heap, and ends with it");
+    EBB_TRY(ebb_share_fence_record(arena->device, stream, &fence));
+    pthread_mutex_lock(&arena->lock);
+    ebb_window_close_behind(window, fence);
+    pthread_mutex_unlock(&arena->lock);
+    return EBB_OK;
+}
+
+static bool hear_among(struct list *windows, int rank, uint64_t id)
+{
+    LIST_EACH(ebb_window, window, windows, link)
+        if (window->id == id) {
+            window->peers[rank].done = true;
+            return true;
+        }
+    return false;
+}
+
+void ebb_windows_hear(ebb_team *team, int rank, const struct done_windows *done)
+{
+    for (size_t i = 0; i < min_size(done->count, MAX_DONE_WINDOWS); i++)
+        if (!hear_among(&team->closed_windows, rank, done->ids[i]) &&
+            !hear_among(&team->closing_windows, rank, done->ids[i]))
+            hear_among(&team->open_windows, rank, done->ids[i]);
+}
+
+bool ebb_windows_advance(ebb_team *team)
+{
+    LIST_EACH(ebb_window, window, &team->closing_windows, link)
+        if (ebb_share_fence_passed(team->arena->device, &window->fence) &&
+            ebb_notices_post(team, window->id)) {
+            let_mappings_go(window);
+            move_to(&team->closed_windows, window);
+        }
+    LIST_EACH(ebb_window, window, &team->closed_windows, link)
+        retire_if_settled(window);
+    return !list_is_empty(&team->closing_windows);
+}
+
+void ebb_windows_close_idle(ebb_team *team)
+{
+    list_move_all(&team->closing_windows, &team->open_windows);
+}
+
+void ebb_windows_abandon(ebb_team *team)
+{
+    list_move_all(&team->closed_windows, &team->closing_windows);
+    LIST_EACH(ebb_window, window, &team->closed_windows, link)
+        retire(window, true);
+}
+
+/* ---- The first round: what each rank has ---- */
+
+static ebb_status check_options(const ebb_team *team, const ebb_window_options *options)
+{
+    size_t least = (size_t)team->options.size * sizeof(uint32_t);
+
+    if (options->flags & ~(uint64_t)EBB_WINDOW_UNEVEN)
+        return ebb_fail(EBB_ERR_INVALID, "unknown window flags in 0x%" PRIx64, options->flags);
+    if (options->pad_bytes && (options->pad_bytes < least || options->pad_bytes > GIB))
+        return ebb_fail(EBB_ERR_INVALID, "a pad for %d ranks has %zu bytes to 1 GiB, not %zu",
+                        team->options.size, least, options->pad_bytes);
+    return EBB_OK;
+}
+
+static ebb_status new_window(ebb_team *team, ebb_window **out)
+{
+    size_t ranks = (size_t)team->options.size;
+    ebb_window *window = ebb_host_alloc(1, sizeof *window + ranks * sizeof *window->peers);
+
+    if (!window)
+        return ebb_fail_host();
+    window->team = team;
+    window->id = team->rounds;
+    /* Listed before any peer can know of it, as a quick peer's notice may come at once. */
+    pthread_mutex_lock(&team->arena->lock);
+    list_append(&team->open_windows, &window->link);
+    pthread_mutex_unlock(&team->arena->lock);
+    *out = window;
+    window->table = ebb_host_alloc(1, window_table_bytes(team));
+    return window->table ? EBB_OK : ebb_fail_host();
+}
+
+static ebb_status describe_place(ebb_team *team, struct segment *segment, uintptr_t address,
+                                 struct place *out)
+{
+    if (team->options.size == 1)
+        return EBB_OK;
+    EBB_TRY(ebb_segment_export(team->arena, segment));
+    *out = (struct place){segment->ticket, address - segment->base,
+                          segment->kind == SEGMENT_DEDICATED};
+    return EBB_OK;
+}
+
+static ebb_status offer_buffer(ebb_window *window, const struct window_plan *plan,
+                               struct note *note)
+{
+    ebb_team *team = window->team;
+
+    EBB_TRY(ebb_allocation_find(team->arena, plan->ptr, &window->buffer));
+    window->buffer->holders++;
+    window->offset = (uintptr_t)plan->ptr - window->buffer->base;
+    note->room = window->buffer->bytes - window->offset;
+    if (!(plan->options.flags & EBB_WINDOW_UNEVEN)) {
+        note->terms[TERM_BYTES] = window->buffer->bytes;
+        note->terms[TERM_OFFSET] = window->offset;
+    }
+    return describe_place(team, window->buffer->segment, (uintptr_t)plan->ptr, &note->buffer);
+}
+
+static ebb_status offer(ebb_team *team, const struct window_plan *plan, struct note *note,
+                        ebb_window **out)
+{
+    ebb_arena *arena = team->arena;
+
+    EBB_TRY(check_options(team, &plan->options));
+    EBB_TRY(new_window(team, out));
+    ebb_window *window = *out;
+    window->pad_bytes = plan->options.pad_bytes ? plan->options.pad_bytes : DEFAULT_PAD_BYTES;
+    note->terms[TERM_FLAGS] = plan->options.flags;
+    note->terms[TERM_PAD] = window->pad_bytes;
+    note->room = plan->stride;
+    EBB_TRY(ebb_allocation_make(arena, pad_offset(team) + window->pad_bytes, &window->control));
+
+    pthread_mutex_lock(&arena->lock);
+    ebb_status status = plan->heap_base ? EBB_OK : offer_buffer(window, plan, note);
+    if (status == EBB_OK)
+        status = describe_place(team, window->control->segment,
+                                window->control->base + pad_offset(team), &note->control);
+    pthread_mutex_unlock(&arena->lock);
+    return status;
+}
+
+/* ---- The second round: every rank has mapped the others, and zeroed its pad ---- */
+
+static ebb_status reach(ebb_team *team, int rank, const struct place *place,
+                        struct mapping **mapping, void **address)
+{
+    EBB_TRY(ebb_mapping_use(team->arena, place, rank, team->deadline, mapping));
+    *address = (void *)(uintptr_t)((*mapping)->view.base + place->offset);
+    return EBB_OK;
+}
+
+static ebb_status fill_table(ebb_window *window, const struct window_plan *plan)
+{
+    ebb_team *team = window->team;
+    void **buffers = window->table;
+    void **pads = window->table + team->options.size;
+
+    buffers[team->options.rank] = (void *)plan->ptr;
+    pads[team->options.rank] = (void *)(window->control->base + pad_offset(team));
+    for (int rank = 0; plan->heap_base && rank < team->options.size; rank++)
+        buffers[rank] = (void *)(plan->heap_base + (size_t)rank * plan->stride);
+    EACH_PEER(rank, team) {
+        struct window_peer *peer = &window->peers[rank];
+
+        if (!plan->heap_base)
+            EBB_TRY(reach(team, rank, &team->notes[rank].buffer, &peer->buffer, &buffers[rank]));
+        EBB_TRY(reach(team, rank, &team->notes[rank].control, &peer->control, &pads[rank]));
+    }
+    return EBB_OK;
+}
+
+static ebb_status queue_upload(ebb_window *window)
+{
+    ebb_team *team = window->team;
+    const struct device *device = team->arena->device;
+    const struct driver *driver = device->driver;
+    cu_ptr control = window->control->base;
+    size_t bytes = window->control->bytes;
+    size_t staged = min_size(bytes, STAGING_BYTES);
+
+    memcpy(team->page->staging, window->table, window_table_bytes(team));
+    cu_result result = driver->copy(control, (uintptr_t)team->page->staging, staged, team->stream);
+    if (result == CU_OK && bytes > staged)
+        result = driver->fill8(control + staged, 0, bytes - staged, team->stream);
+    ebb_status status = ebb_driver_status(driver, result, "setting up a signal pad");
+    if (status == EBB_OK)
+        status = ebb_share_fence_record(device, team->stream, &window->fence);
+    /* With no fence, this is the only way to know that the pad can be reused. */
+    if (status != EBB_OK)
+        driver->stream_synchronize(team->stream);
+    return status;
+}
+
+static ebb_status connect_window(ebb_window *window, const struct window_plan *plan)
+{
+    ebb_team *team = window->team;
+    const struct device *device = team->arena->device;
+    struct driver_guard guard;
+
+    window->bytes = ebb_round_room(team);
+    EBB_TRY(fill_table(window, plan));
+    EBB_TRY(ebb_driver_enter(device->driver, device->context, &guard));
+    ebb_status status = queue_upload(window);
+    ebb_driver_leave(&guard);
+    EBB_TRY(status);
+    return ebb_share_fence_wait(device, &window->fence, team->deadline);
+}
+
+/* If the team broke, the call may have succeeded on other ranks. */
+static void undo(ebb_window *window)
+{
+    ebb_arena *arena = window->team->arena;
+
+    pthread_mutex_lock(&arena->lock);
+    if (window->fence.event)
+        ebb_window_close_behind(window, window->fence);
+    else
+        retire(window, window->team->health != EBB_OK);
+    pthread_mutex_unlock(&arena->lock);
+    ebb_poller_wake(&arena->keeper);
+}
+
+ebb_status ebb_window_make(ebb_team *team, const struct window_plan *plan, ebb_status local,
+                           ebb_window **out)
+{
+    struct note note = {.call = plan->call};
+    ebb_window *window = NULL;
+
+    if (local == EBB_OK)
+        local = offer(team, plan, &note, &window);
+    ebb_status status = ebb_round(team, &note, local);
+    if (status == EBB_OK && window)
+        status = ebb_round(team, &(struct note){.call = plan->call}, connect_window(window, plan));
+    if (status == EBB_OK)
+        *out = window;
+    else if (window)
+        undo(window);
+    return status;
+}
+
+ebb_status ebb_rendezvous(ebb_team *team, const void *ptr, const ebb_window_options *options,
+                          ebb_window **out)
+{
+    struct window_plan plan = {.call = CALL_RENDEZVOUS, .ptr = ptr};
+
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE(team);
+    EBB_TRY(ebb_team_enter(team));
+    ebb_status local =
+        ebb_struct_read(&plan.options, sizeof plan.options, options, "ebb_window_options");
+    return ebb_team_leave(team, ebb_window_make(team, &plan, local, out));
+}
+
+ebb_status ebb_window_describe(const ebb_window *window, ebb_window_info *out)
+{
+    EBB_REQUIRE(window);
+    int size = window->team->options.size;
+    void *const *device_table = (void *const *)window->control->base;
+    ebb_window_info info = {.rank = window->team->options.rank,
+                            .size = size,
+                            .offset = window->offset,
+                            .bytes = window->bytes,
+                            .peers = window->table,
+                            .device_peers = device_table,
+                            .pad_bytes = window->pad_bytes,
+                            .pads = window->table + size,
+                            .device_pads = device_table + size};
+
+    return ebb_struct_write(out, &info, sizeof info, "ebb_window_info");
+}
