@@ -1,0 +1,115 @@
+"""PyTorch on the process's pool: for every tensor with `install`, or for some with `mem_pool`."""
+
+import ctypes
+import functools
+import os
+import threading
+import warnings
+from typing import Any
+
+import torch
+
+from ebballoc._errors import StateError, UnsupportedError
+from ebballoc._paths import get_library
+from ebballoc.torch import _build
+
+__all__ = ["install", "is_installed", "mem_pool"]
+
+_OLDEST_RELEASE = (2, 10)
+_SOURCES = sorted(_build.SOURCES.glob("*.cpp"))
+_LIBRARIES = ("c10", "c10_cuda", "torch_cuda")
+_REGISTER_ALL = (
+    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+    "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+)
+_TOO_LATE = (
+    "call install() before the first CUDA tensor, stream or torch.cuda query, "
+    "or start the program with `ebballoc run`"
+)
+
+_installing = threading.Lock()
+
+
+def _check_build() -> None:
+    if torch.version.cuda is None:
+        raise UnsupportedError(
+            f"torch {torch.__version__} was built without CUDA. Install a build for CUDA"
+        )
+    if _build.torch_release() < _OLDEST_RELEASE:
+        raise UnsupportedError(
+            f"torch {torch.__version__} is too old. Upgrade to "
+            f"{'.'.join(map(str, _OLDEST_RELEASE))} or later"
+        )
+
+
+def _check() -> None:
+    """Raises what `install` would, as far as that is known without compiling."""
+    _check_build()
+    if is_installed():
+        return
+    if torch.cuda.is_initialized():
+        raise StateError(f"PyTorch has already started CUDA on its own allocator: {_TOO_LATE}")
+    if not _build.cached_path("allocator", _SOURCES, _LIBRARIES).exists():
+        _build.find_compiler()
+        _build.find_cuda_headers()
+
+
+def _stop_registering_all_tensors() -> None:
+    """NCCL would go on using pages that have moved. PyTorch does this for expandable segments."""
+    for name in _REGISTER_ALL:
+        if os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true"):
+            os.environ[name] = "0"
+            warnings.warn(
+                f"ebballoc turns {name} off, as its idle memory moves. "
+                "Register a MemPool on NCCL's allocator instead",
+                stacklevel=3,
+            )
+
+
+def is_installed() -> bool:
+    """Whether every CUDA tensor of this process comes from the pool."""
+    return torch.version.cuda is not None and torch.cuda.get_allocator_backend() == "ebballoc"
+
+
+def install() -> None:
+    """Makes the pool PyTorch's CUDA allocator. Call it before the first use of CUDA.
+
+    The first call on a machine compiles a small library against the installed PyTorch. A second
+    call does nothing, and so does any call with EBB_DISABLE=1. After an error PyTorch still has
+    its own allocator.
+    """
+    if os.environ.get("EBB_DISABLE", "0") not in ("", "0"):
+        return
+    with _installing:
+        _check()
+        if is_installed():
+            return
+        replace_allocator = _build.load(
+            "allocator", _SOURCES, libraries=_LIBRARIES
+        ).ebb_torch_install
+        replace_allocator.restype = ctypes.c_char_p
+        if reason := replace_allocator():
+            raise StateError(f"PyTorch keeps its allocator ({reason.decode()}): {_TOO_LATE}")
+        _stop_registering_all_tensors()
+
+
+@functools.cache
+def _segment_allocator() -> Any:
+    allocator = torch.cuda.memory.CUDAPluggableAllocator(
+        str(get_library()), "ebb_torch_alloc", "ebb_torch_free"
+    ).allocator()
+    # Some releases keep a bare pointer to it, and use that until the process ends.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(allocator))
+    return allocator
+
+
+def mem_pool(*, use_on_oom: bool = False, no_split: bool = False) -> "torch.cuda.MemPool":
+    """A `torch.cuda.MemPool` on the current device's pool. It needs no compiler.
+
+    Unless `install` was called, PyTorch's cache stays on top of it, and gives nothing back until
+    the MemPool is deleted. The arguments are those of `torch.cuda.MemPool`.
+    """
+    _check_build()
+    torch.cuda.init()
+    allocator = None if is_installed() else _segment_allocator()
+    return torch.cuda.MemPool(allocator, use_on_oom=use_on_oom, no_split=no_split)

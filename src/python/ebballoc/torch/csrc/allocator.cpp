@@ -1,0 +1,445 @@
+// PyTorch's CUDAAllocator: it finds the device that a call is about, and installs itself.
+#include "device.h"
+
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/util/env.h>
+#include <torch/csrc/cuda/CUDAPluggableAllocator.h>
+
+#include <pthread.h>
+
+namespace ebballoc
+{
+namespace
+{
+
+using c10::DeviceIndex;
+
+DeviceIndex current_device()
+{
+    DeviceIndex index = 0;
+    C10_CUDA_CHECK(c10::cuda::GetDevice(&index));
+    return index;
+}
+
+void delete_block(void *ptr);
+
+void delete_uncached(void *ptr)
+{
+    C10_CUDA_CHECK(cudaFree(ptr));
+}
+
+class Allocator final : public PortableAllocator
+{
+public:
+    static inline Allocator *instance = nullptr;
+
+    std::string name() override { return "ebballoc"; }
+    bool initialized() override { return device_count_ > 0; }
+
+    void init(int device_count) override
+    {
+        TORCH_CHECK(device_count <= C10_COMPILE_TIME_MAX_GPUS, "too many CUDA devices");
+        device_count_ = std::max<int>(device_count_, device_count);
+    }
+
+    // ---- Allocation ----
+
+    c10::DataPtr allocate(size_t bytes) override { return allocate_at(bytes, nullptr); }
+
+    void *raw_alloc(size_t bytes) override
+    {
+        DeviceIndex index = current_device();
+        return obtain(index, bytes, Stream::of(c10::cuda::getCurrentCUDAStream(index)), nullptr);
+    }
+
+    void *raw_alloc_with_stream(size_t bytes, cudaStream_t handle) override
+    {
+        DeviceIndex index = current_device();
+        Stream current = Stream::of(c10::cuda::getCurrentCUDAStream(index));
+        Stream stream = handle == current.handle ? current : Stream{handle, !handle};
+        return obtain(index, bytes, stream, nullptr);
+    }
+
+    void raw_delete(void *ptr) override
+    {
+        if (!ptr || in_forked_child || free_block(ptr))
+            return;
+        TORCH_CHECK(!is_caching(), "invalid device pointer: ", ptr);
+        delete_uncached(ptr);
+    }
+
+    c10::DeleterFnPtr raw_deleter() const override
+    {
+        return is_caching() ? delete_block : delete_uncached;
+    }
+
+    void enable(bool value) override { enabled_ = value; }
+    bool isEnabled() const override { return enabled_; }
+
+    using CUDAAllocator::recordStream;
+    void recordStream(const c10::DataPtr &ptr, c10::cuda::CUDAStream stream) override
+    {
+        if (ptr.get() && ptr.get_deleter() == delete_block)
+            device(ptr.device().index()).record_stream(ptr.get(), stream);
+    }
+
+    void *getBaseAllocation(void *ptr, size_t *size) override
+    {
+        auto [owner, block] = locate(ptr);
+        TORCH_CHECK(owner, "invalid device pointer: ", ptr);
+        if (size)
+            *size = block.size;
+        return ptr;
+    }
+
+    // ---- Limits and idle memory ----
+
+    void emptyCache(MempoolId_t id) override
+    {
+        each_device([&](Device &device) { device.empty_cache(id); });
+    }
+
+    double getMemoryFraction(DeviceIndex index) override { return device(index).fraction(); }
+
+    void setMemoryFraction(double fraction, DeviceIndex index) override
+    {
+        device(index).set_fraction(fraction);
+    }
+
+    void cacheInfo(DeviceIndex index, size_t *largest) override
+    {
+        *largest = std::max(*largest, device(index).largest_request());
+    }
+
+    void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override
+    {
+        observers_.attach(std::move(observer));
+    }
+
+    // ---- Pools and graphs ----
+
+    void beginAllocateToPool(DeviceIndex index, MempoolId_t id,
+                             std::function<bool(cudaStream_t)> filter) override
+    {
+        device(index).begin_route(id, std::move(filter));
+    }
+
+    void endAllocateToPool(DeviceIndex index, MempoolId_t id) override
+    {
+        device(index).end_route(id);
+    }
+    void releasePool(DeviceIndex index, MempoolId_t id) override { device(index).release_pool(id); }
+    int getPoolUseCount(DeviceIndex index, MempoolId_t id) override
+    {
+        return device(index).pool_uses(id);
+    }
+    void setNoSplit(DeviceIndex index, MempoolId_t id) override { device(index).forbid_splits(id); }
+
+    bool checkPoolLiveAllocations(DeviceIndex index, MempoolId_t id,
+                                  const std::unordered_set<void *> &expected) override
+    {
+        auto state = device(index).checkpoint(id);
+        return state->blocks.size() == expected.size() &&
+               std::all_of(state->blocks.begin(), state->blocks.end(),
+                           [&](const auto &block) { return expected.count(block.ptr); });
+    }
+
+    std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex index,
+                                                                MempoolId_t id) override
+    {
+        return device(index).checkpoint(id);
+    }
+
+    caching::CheckpointDelta
+    setCheckpointPoolState(DeviceIndex index,
+                           std::shared_ptr<caching::AllocatorState> state) override
+    {
+        const auto *checkpoint = dynamic_cast<const Checkpoint *>(state.get());
+        TORCH_CHECK(checkpoint, "not a checkpoint of this allocator");
+
+        caching::CheckpointDelta delta;
+        delta.ptrs_freed = device(index).restore(*checkpoint);
+        for (const auto &block : checkpoint->blocks)
+            delta.dataptrs_allocd.emplace_back(block.ptr, block.ptr, delete_block,
+                                               c10::Device(c10::kCUDA, index));
+        return delta;
+    }
+
+    // ---- Statistics and history ----
+
+    DeviceStats getDeviceStats(DeviceIndex index) override
+    {
+        Device *device = device_if_open(index);
+        DeviceStats stats = device ? device->stats() : DeviceStats{};
+        stats.max_split_size = static_cast<int64_t>(Settings::max_split_size());
+        return stats;
+    }
+
+    void resetAccumulatedStats(DeviceIndex index) override
+    {
+        if (Device *device = device_if_open(index))
+            device->reset_totals();
+    }
+
+    void resetPeakStats(DeviceIndex index) override
+    {
+        if (Device *device = device_if_open(index))
+            device->reset_peaks();
+    }
+
+    std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex index) override
+    {
+        std::vector<caching::StreamSegmentSize> sizes;
+        if (Device *device = device_if_open(index))
+            for (const SegmentInfo &segment : device->segments())
+                if (segment.is_expandable)
+                    sizes.emplace_back(static_cast<cudaStream_t>(segment.stream), !segment.is_large,
+                                       segment.total_size);
+        return sizes;
+    }
+
+    bool isHistoryEnabled() override { return history_.enabled(); }
+
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override
+    {
+        history_.attach(std::move(tracker));
+    }
+
+    void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &fields) override
+    {
+        if (history_.enabled())
+            history_.annotate(current_device(), fields);
+    }
+
+    void pushCompileContext(std::string &context) override
+    {
+        if (history_.enabled())
+            Labels::of_this_thread().compile_contexts.push_back(context);
+    }
+
+    void popCompileContext() override
+    {
+        if (auto &contexts = Labels::of_this_thread().compile_contexts; !contexts.empty())
+            contexts.pop_back();
+    }
+
+    void setUserMetadata(const std::string &text) override
+    {
+        Labels::of_this_thread().user_metadata = text;
+    }
+    std::string getUserMetadata() override { return Labels::of_this_thread().user_metadata; }
+
+    // ---- Other devices and processes ----
+
+    void enablePeerAccess(DeviceIndex accessor, DeviceIndex holder) override
+    {
+        // This covers the memory of cudaMalloc, which foreign allocators may use, but not ours.
+        c10::cuda::CUDAGuard guard(accessor);
+        if (cudaError_t error = cudaDeviceEnablePeerAccess(holder, 0);
+            error == cudaErrorPeerAccessAlreadyEnabled)
+            std::ignore = cudaGetLastError();
+        else
+            C10_CUDA_CHECK(error);
+        device(holder).enable_peer(accessor);
+    }
+
+    cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
+                            size_t bytes, cudaStream_t stream, bool p2p_enabled) override
+    {
+        if (p2p_enabled || to_device == from_device)
+            return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
+        return cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, stream);
+    }
+
+    void copy_data(void *to, const void *from, size_t bytes) const override
+    {
+        C10_CUDA_CHECK(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToDevice));
+    }
+
+    caching::ShareableHandle shareIpcHandle(void * /*ptr*/) override
+    {
+        TORCH_CHECK_NOT_IMPLEMENTED(false, "ebballoc cannot send CUDA tensors between processes");
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override
+    {
+        return replaced_->getIpcDevPtr(std::move(handle));
+    }
+
+private:
+    caching::SnapshotInfo take_snapshot(MempoolId_t id, bool with_traces) override
+    {
+        caching::SnapshotInfo snapshot;
+        snapshot.config_metadata = describe_settings();
+        if (with_traces) {
+            snapshot.device_traces.resize(device_count_);
+            history_.copy_to(snapshot);
+        }
+        each_device([&](Device &device) { device.add_to(snapshot, id); });
+        return snapshot;
+    }
+
+    void configure_history(HistoryOptions options) override
+    {
+        history_.configure(std::move(options));
+    }
+
+    void retain_pool(DeviceIndex index, MempoolId_t id,
+                     std::shared_ptr<CUDAAllocator> foreign) override
+    {
+        // A pool that is given this very allocator is a plain one.
+        device(index).retain_pool(id, foreign.get() == this ? nullptr : std::move(foreign));
+    }
+
+    void lend_pool(DeviceIndex index, MempoolId_t id, bool lent) override
+    {
+        device(index).lend_pool(id, lent);
+    }
+
+    c10::DataPtr allocate_at(size_t bytes, void *address) override
+    {
+        DeviceIndex index = current_device();
+        void *ptr =
+            obtain(index, bytes, Stream::of(c10::cuda::getCurrentCUDAStream(index)), address);
+        return {ptr, ptr, raw_deleter(), c10::Device(c10::kCUDA, index)};
+    }
+
+    Context context_of(const void *ptr) override { return locate(ptr).second.context; }
+
+    void annotate(const void *ptr, TraceEntry::Action action, const std::string &text) override
+    {
+        auto [owner, block] = locate(ptr);
+        TORCH_CHECK(owner, "invalid device pointer: ", ptr);
+        Context context = history_.gather(caching::RecordContext::ALLOC);
+
+        std::string &label = Labels::of_this_thread().user_metadata;
+        std::string saved = std::exchange(label, text);
+        history_.record({action, owner->index(), reinterpret_cast<uintptr_t>(ptr), block.requested,
+                         block.stream.handle, block.pool_id()},
+                        context);
+        label = std::move(saved);
+    }
+
+    // Without caching every block comes from cudaMalloc, for the sake of memory checkers.
+    bool is_caching() const { return enabled_.load(std::memory_order_relaxed) && !never_cache_; }
+
+    void *obtain(DeviceIndex index, size_t bytes, Stream stream, void *address)
+    {
+        TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
+                         "CUDA out of memory. Tried to allocate more than 1EB memory.");
+        if (bytes == 0)
+            return nullptr;
+        if (is_caching())
+            return device(index).allocate(bytes, stream, address);
+
+        TORCH_CHECK(!address, "allocating at an address needs the caching allocator");
+        void *ptr = nullptr;
+        C10_CUDA_CHECK(cudaMalloc(&ptr, bytes));
+        return ptr;
+    }
+
+    // A thread mostly frees on the device that it last freed on.
+    bool free_block(void *ptr)
+    {
+        thread_local int latest = 0;
+        int count = device_count_;
+
+        for (int tried = 0; tried < count; tried++) {
+            Device *device = devices_[latest].load(std::memory_order_acquire);
+            if (device && device->free(ptr))
+                return true;
+            latest = (latest + 1) % count;
+        }
+        return false;
+    }
+
+    std::pair<Device *, Block> locate(const void *ptr)
+    {
+        std::pair<Device *, Block> found{};
+        each_device([&](Device &device) {
+            if (auto block = device.find(ptr))
+                found = {&device, std::move(*block)};
+        });
+        return found;
+    }
+
+    template <typename Visit>
+    void each_device(Visit visit)
+    {
+        for (auto &slot : devices_)
+            if (Device *device = slot.load(std::memory_order_acquire))
+                visit(*device);
+    }
+
+    Device *device_if_open(DeviceIndex index)
+    {
+        TORCH_CHECK(index >= 0 && index < device_count_, "Invalid device argument ",
+                    static_cast<int>(index), ": did you call init?");
+        return devices_[index].load(std::memory_order_acquire);
+    }
+
+    // Opening a device makes a context on it, so only calls that need its memory do.
+    Device &device(DeviceIndex index)
+    {
+        if (Device *device = device_if_open(index))
+            return *device;
+
+        std::lock_guard lock(opening_);
+        if (!devices_[index]) {
+            // Libraries count on the first tensor to have made the context current.
+            if (index == current_device())
+                C10_CUDA_CHECK(cudaSetDevice(index));
+            devices_[index] = new Device(index, history_, observers_);
+        }
+        return *devices_[index];
+    }
+
+    CUDAAllocator *const replaced_ = caching::get();
+    const bool never_cache_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true;
+    std::atomic<bool> enabled_{true};
+    std::atomic<int> device_count_{0};
+    std::array<std::atomic<Device *>, C10_COMPILE_TIME_MAX_GPUS> devices_{};
+    std::mutex opening_;
+    History history_;
+    OomObservers observers_;
+};
+
+void delete_block(void *ptr)
+{
+    Allocator::instance->raw_delete(ptr);
+}
+
+void install()
+{
+    // Parsing `backend:` compares it with the allocator in use, so it has to happen first.
+    caching::CUDAAllocatorConfig::instance();
+
+    auto allocator = std::make_unique<Allocator>();
+    // Never destroyed, as tensors are freed until the process ends.
+    torch::cuda::CUDAPluggableAllocator::changeCurrentAllocator(
+        std::shared_ptr<CUDAAllocator>(allocator.get(), [](CUDAAllocator * /*kept*/) {}));
+    Allocator::instance = allocator.release();
+    c10::SetAllocator(c10::kCUDA, Allocator::instance);
+    // A child's blocks are its parent's, and a lock may have been held at the fork.
+    pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+}
+
+} // namespace
+} // namespace ebballoc
+
+// Returns NULL, or the reason why PyTorch keeps its allocator.
+extern "C" __attribute__((visibility("default"))) const char *ebb_torch_install()
+{
+    static std::string reason;
+
+    try {
+        if (!ebballoc::Allocator::instance)
+            ebballoc::install();
+        return nullptr;
+    } catch (const c10::Error &error) {
+        reason = error.what_without_backtrace();
+    } catch (const std::exception &error) {
+        reason = error.what();
+    }
+    return reason.c_str();
+}

@@ -1,0 +1,187 @@
+// PyTorch's share of one device's pool.
+//
+// Locks are taken in the order: the GIL, the device's, the pool's, and last the history's or the
+// footprint's. Whatever may wait for the GPU or call back runs without the device's.
+#pragma once
+
+#include "foreign.h"
+#include "history.h"
+#include "statistics.h"
+
+#include <c10/util/flat_hash_map.h>
+
+#include <thread>
+
+namespace ebballoc
+{
+
+constexpr MempoolId_t kGeneralPool{0, 0};
+
+inline std::atomic<bool> in_forked_child{false};
+
+// A MemPool, or the pool of one or more CUDA graphs. Its blocks keep it alive.
+struct PrivatePool {
+    MempoolId_t id;
+    int uses = 0;
+    bool for_graphs = false; // made by a capture, and not as a MemPool
+    bool lent = false;       // use_on_oom
+    bool no_split = false;
+    std::shared_ptr<CUDAAllocator> allocator;
+
+    // Made at the first allocation, when all of the above is known.
+    std::unique_ptr<ForeignHeap> foreign;
+    std::shared_ptr<ebb_scope> scope;
+    uint64_t scope_id = 0;
+};
+
+struct Block {
+    size_t requested = 0;
+    size_t size = 0; // rounded
+    Stream stream;
+    std::shared_ptr<PrivatePool> pool; // null in the general pool
+    Context context;
+    bool captured = false;
+
+    MempoolId_t pool_id() const { return pool ? pool->id : kGeneralPool; }
+};
+
+struct Checkpoint : caching::AllocatorState {
+    struct Entry {
+        void *ptr;
+        size_t requested;
+        size_t size;
+        Stream stream;
+    };
+
+    MempoolId_t pool;
+    std::vector<Entry> blocks;
+};
+
+// Those to tell when an allocation fails.
+class OomObservers
+{
+public:
+    void attach(caching::OutOfMemoryObserver observer);
+    void notify(c10::DeviceIndex device, size_t bytes, size_t allowed, size_t free);
+
+private:
+    std::mutex mutex_;
+    std::vector<caching::OutOfMemoryObserver> observers_;
+};
+
+// Never destroyed: the pool calls it back, and tensors are freed until the process ends.
+class Device
+{
+public:
+    Device(c10::DeviceIndex index, History &history, OomObservers &observers);
+
+    c10::DeviceIndex index() const { return index_; }
+    Stream current_stream() const { return Stream::of(c10::cuda::getCurrentCUDAStream(index_)); }
+
+    // allocation.cpp
+    void *allocate(size_t bytes, Stream stream, void *address = nullptr);
+    bool free(void *ptr); // false if the block is not this device's
+    void record_stream(void *ptr, c10::cuda::CUDAStream stream);
+    std::optional<Block> find(const void *ptr);
+    const Heap &heap_of(const PrivatePool *pool) const;
+    void enable_peer(c10::DeviceIndex peer) const;
+
+    // pressure.cpp
+    void empty_cache(MempoolId_t id);
+    double fraction();
+    void set_fraction(double fraction);
+    size_t largest_request();
+    bool has_room_for_foreign(size_t bytes);
+
+    // pools.cpp
+    void retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator);
+    void release_pool(MempoolId_t id);
+    int pool_uses(MempoolId_t id);
+    void lend_pool(MempoolId_t id, bool lent);
+    void forbid_splits(MempoolId_t id);
+    void begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filter);
+    void end_route(MempoolId_t id);
+    std::shared_ptr<Checkpoint> checkpoint(MempoolId_t id);
+    std::vector<void *> restore(const Checkpoint &checkpoint); // returns what it freed
+
+    // statistics.cpp
+    DeviceStats stats();
+    void reset_peaks();
+    void reset_totals();
+
+    // snapshot.cpp
+    void note_foreign(const Event &event);
+    std::vector<SegmentInfo> segments();
+    void add_to(caching::SnapshotInfo &snapshot, MempoolId_t id);
+
+private:
+    // Where a request goes. It keeps the scope open while another thread releases the pool.
+    struct Target {
+        std::shared_ptr<PrivatePool> pool;
+        std::shared_ptr<ebb_scope> scope;
+    };
+
+    struct Route {
+        std::shared_ptr<PrivatePool> pool;
+        std::function<bool(cudaStream_t)> filter;
+        std::thread::id thread;
+    };
+
+    struct Deferred {
+        void *ptr;
+        std::shared_ptr<PrivatePool> pool;
+    };
+
+    // allocation.cpp
+    void *place(Block block, Target target, void *address);
+    ebb_status request(const Block &block, const Target &target, void *address, bool may_grow,
+                       void **out) const;
+    void give_back(void *ptr, Block &block);
+    void free_deferred();
+
+    // pressure.cpp
+    void *recover(Block &block, const Target &target, void *address, ebb_status status);
+    [[noreturn]] void fail(const Block &block, const std::string &explanation);
+    void relieve();
+    void collect_retired();
+    void apply_limit();
+    ebb_owner_stats owner_stats() const;
+    void wait_for_all_streams();
+
+    // pools.cpp; all but the first need the lock
+    Target route(cudaStream_t stream);
+    Target open(const std::shared_ptr<PrivatePool> &pool);
+    const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
+    const std::shared_ptr<PrivatePool> &use_pool(MempoolId_t id, bool for_graphs);
+
+    // statistics.cpp
+    ebb_stats sample_pool();
+
+    // snapshot.cpp
+    void note_mapping(const ebb_event &event);
+    void describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentInfo> &segments);
+
+    const c10::DeviceIndex index_;
+    History &history_;
+    OomObservers &observers_;
+    Heap heap_;
+    size_t chunk_bytes_ = 0;
+    size_t capacity_ = 0;
+    size_t owner_limit_ = EBB_NO_LIMIT; // set from outside, before PyTorch started
+    Footprint footprint_;
+
+    std::atomic<bool> has_routes_{false};
+    std::atomic<bool> has_deferred_{false};
+    std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
+
+    std::mutex mutex_;
+    ska::flat_hash_map<const void *, Block> blocks_;
+    Usage usage_;
+    double fraction_ = 1;
+    std::map<MempoolId_t, std::shared_ptr<PrivatePool>> pools_;
+    std::vector<std::shared_ptr<PrivatePool>> retired_; // released, perhaps with live blocks
+    std::vector<Route> routes_;
+    std::vector<Deferred> deferred_;
+};
+
+} // namespace ebballoc

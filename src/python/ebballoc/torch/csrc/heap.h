@@ -1,0 +1,71 @@
+// An ebballoc pool as PyTorch uses it.
+#pragma once
+
+#include "compat.h"
+
+#include <ebballoc/inspect.h>
+#include <ebballoc/scope.h>
+
+namespace ebballoc
+{
+
+inline void check(ebb_status status)
+{
+    TORCH_CHECK(status == EBB_OK, "ebballoc: ", ebb_last_error());
+}
+
+// A struct of the C API, zeroed and with its size filled in.
+template <typename Struct>
+Struct sized()
+{
+    Struct value{};
+    value.struct_size = sizeof(value);
+    return value;
+}
+
+struct Stream {
+    cudaStream_t handle = nullptr;
+    bool lasting = true; // PyTorch never destroys its own streams; an external one may go any time
+
+    static Stream of(c10::cuda::CUDAStream stream)
+    {
+        cudaStream_t handle = stream.stream();
+        // The id of an external stream is its handle.
+        return {handle, !handle || stream.id() != reinterpret_cast<c10::StreamId>(handle)};
+    }
+
+    bool capturing() const
+    {
+        cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+        if (handle && cudaStreamIsCapturing(handle, &status) != cudaSuccess)
+            std::ignore = cudaGetLastError();
+        return status != cudaStreamCaptureStatusNone;
+    }
+};
+
+struct Heap {
+    static constexpr const char *kOwner = "torch";
+
+    ebb_pool *pool = nullptr;
+    ebb_owner *owner = nullptr;
+
+    static Heap of(ebb_pool *pool)
+    {
+        Heap heap{pool};
+        check(ebb_pool_owner(pool, kOwner, &heap.owner));
+        return heap;
+    }
+
+    // Makes frees on one of PyTorch's own streams cheap.
+    void introduce(Stream stream) const
+    {
+        thread_local std::pair<ebb_pool *, cudaStream_t> latest;
+
+        if (!stream.handle || !stream.lasting || latest == std::pair(pool, stream.handle))
+            return;
+        check(ebb_stream_declare_long_lived(pool, stream.handle));
+        latest = {pool, stream.handle};
+    }
+};
+
+} // namespace ebballoc

@@ -1,0 +1,163 @@
+// Private pools: MemPools, the pools of CUDA graphs, and their checkpoints.
+#include "device.h"
+
+#include <algorithm>
+
+namespace ebballoc
+{
+
+const std::shared_ptr<PrivatePool> &Device::find_pool(MempoolId_t id)
+{
+    auto found = pools_.find(id);
+    TORCH_CHECK(found != pools_.end(), "Could not find pool of id (", id.first, ", ", id.second,
+                ") on device ", static_cast<int>(index_));
+    return found->second;
+}
+
+const std::shared_ptr<PrivatePool> &Device::use_pool(MempoolId_t id, bool for_graphs)
+{
+    auto &pool = pools_[id];
+    if (!pool) {
+        pool = std::make_shared<PrivatePool>();
+        pool->id = id;
+        pool->for_graphs = for_graphs;
+    }
+    pool->uses++;
+    return pool;
+}
+
+Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool)
+{
+    if (pool->allocator && !pool->foreign)
+        pool->foreign =
+            std::make_unique<ForeignHeap>(*this, pool->id, pool->allocator, pool->no_split);
+    if (!pool->scope) {
+        // A graph may use addresses that were allocated and freed in its pool outside the capture,
+        // as reduce-overhead does with inputs. A MemPool's idle chunks should serve others.
+        auto options = sized<ebb_scope_options>();
+        options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | (pool->for_graphs ? EBB_SCOPE_KEEP_BACKED : 0);
+
+        ebb_scope *scope = nullptr;
+        check(ebb_scope_create(heap_of(pool.get()).pool, &options, &scope));
+        pool->scope.reset(scope, ebb_scope_close);
+        pool->scope_id = ebb_scope_id(scope);
+        if (!pool->foreign)
+            footprint_.name_scope(pool->scope_id, pool->id);
+    }
+    return {pool, pool->scope};
+}
+
+void Device::retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator)
+{
+    std::lock_guard lock(mutex_);
+    TORCH_CHECK(!allocator || !pools_.count(id), "a pool that exists cannot be given an allocator");
+    const auto &pool = use_pool(id, false);
+    if (allocator)
+        pool->allocator = std::move(allocator);
+}
+
+void Device::release_pool(MempoolId_t id)
+{
+    if (in_forked_child)
+        return;
+    std::lock_guard lock(mutex_);
+    std::shared_ptr<PrivatePool> pool = find_pool(id);
+    if (--pool->uses > 0)
+        return;
+
+    pools_.erase(id);
+    pool->scope.reset();
+    if (pool->allocator || pool.use_count() > 1)
+        retired_.push_back(std::move(pool));
+    else
+        footprint_.forget_scope(pool->scope_id);
+}
+
+int Device::pool_uses(MempoolId_t id)
+{
+    std::lock_guard lock(mutex_);
+    auto found = pools_.find(id);
+    return found == pools_.end() ? 0 : found->second->uses;
+}
+
+void Device::lend_pool(MempoolId_t id, bool lent)
+{
+    if (in_forked_child)
+        return;
+    std::lock_guard lock(mutex_);
+    if (auto found = pools_.find(id); found != pools_.end())
+        found->second->lent = lent;
+}
+
+void Device::forbid_splits(MempoolId_t id)
+{
+    std::lock_guard lock(mutex_);
+    find_pool(id)->no_split = true;
+}
+
+void Device::begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filter)
+{
+    std::lock_guard lock(mutex_);
+    routes_.push_back({use_pool(id, true), std::move(filter), std::this_thread::get_id()});
+    has_routes_ = true;
+}
+
+void Device::end_route(MempoolId_t id)
+{
+    std::lock_guard lock(mutex_);
+    auto to_pool = [&](const Route &route) { return route.pool->id == id; };
+    auto mine = [&](const Route &route) {
+        return to_pool(route) && route.thread == std::this_thread::get_id();
+    };
+
+    auto found = std::find_if(routes_.rbegin(), routes_.rend(), mine);
+    if (found == routes_.rend())
+        found = std::find_if(routes_.rbegin(), routes_.rend(), to_pool);
+    TORCH_CHECK(found != routes_.rend(), "endAllocatePool: not currently recording to mempool_id");
+    routes_.erase(std::next(found).base());
+    has_routes_ = !routes_.empty();
+}
+
+Device::Target Device::route(cudaStream_t stream)
+{
+    std::lock_guard lock(mutex_);
+    for (auto route = routes_.rbegin(); route != routes_.rend(); ++route)
+        if (route->pool->uses > 0 && route->filter(stream))
+            return open(route->pool);
+    return {};
+}
+
+std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
+{
+    auto state = std::make_shared<Checkpoint>();
+    state->pool = id;
+
+    std::lock_guard lock(mutex_);
+    const auto &pool = find_pool(id);
+    for (const auto &[ptr, block] : blocks_)
+        if (block.pool == pool)
+            state->blocks.push_back(
+                {const_cast<void *>(ptr), block.requested, block.size, block.stream});
+    return state;
+}
+
+std::vector<void *> Device::restore(const Checkpoint &state)
+{
+    Context context = history_.gather(caching::RecordContext::STATE);
+    Target target;
+    {
+        std::lock_guard lock(mutex_);
+        target = open(find_pool(state.pool));
+    }
+
+    std::vector<void *> freed;
+    std::shared_ptr<Checkpoint> present = checkpoint(state.pool);
+    for (const auto &block : present->blocks)
+        if (free(block.ptr))
+            freed.push_back(block.ptr);
+    for (const auto &block : state.blocks)
+        place({block.requested, block.size, block.stream, nullptr, context}, target, block.ptr);
+    return freed;
+}
+
+} // namespace ebballoc

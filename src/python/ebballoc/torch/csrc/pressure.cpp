@@ -1,0 +1,231 @@
+// Limits, giving memory back, and running out.
+#include "device.h"
+
+#include <c10/cuda/CUDAGuard.h>
+
+#include <algorithm>
+
+namespace ebballoc
+{
+
+using c10::CachingAllocator::format_size;
+
+namespace
+{
+
+size_t remainder(size_t whole, size_t part)
+{
+    return whole - std::min(whole, part);
+}
+
+// After a timeout the pool's thread finishes the work.
+void trim(ebb_pool *pool)
+{
+    if (ebb_status status = ebb_pool_trim(pool); status != EBB_OK && status != EBB_ERR_TIMEOUT)
+        TORCH_WARN("ebballoc: idle memory was not given back: ", ebb_last_error());
+}
+
+} // namespace
+
+void OomObservers::attach(caching::OutOfMemoryObserver observer)
+{
+    std::lock_guard lock(mutex_);
+    observers_.push_back(std::move(observer));
+}
+
+void OomObservers::notify(c10::DeviceIndex device, size_t bytes, size_t allowed, size_t free)
+{
+    std::unique_lock lock(mutex_);
+    auto observers = observers_;
+    lock.unlock();
+    for (const auto &observer : observers)
+        observer(device, bytes, allowed, free);
+}
+
+ebb_owner_stats Device::owner_stats() const
+{
+    auto stats = sized<ebb_owner_stats>();
+    size_t index = 0;
+    do
+        check(ebb_pool_owner_stats(heap_.pool, index++, &stats));
+    while (std::string_view(stats.name) != Heap::kOwner);
+    return stats;
+}
+
+double Device::fraction()
+{
+    std::lock_guard lock(mutex_);
+    return fraction_;
+}
+
+void Device::set_fraction(double fraction)
+{
+    TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction,
+                ". Please set within [0, 1].");
+    {
+        std::lock_guard lock(mutex_);
+        fraction_ = fraction;
+        allowed_ = fraction < 1 ? static_cast<size_t>(fraction * static_cast<double>(capacity_))
+                                : EBB_NO_LIMIT;
+    }
+    apply_limit();
+}
+
+void Device::apply_limit()
+{
+    std::lock_guard lock(mutex_);
+    size_t limit = allowed_;
+
+    if (limit != EBB_NO_LIMIT)
+        limit = remainder(limit, footprint_.foreign_bytes());
+    // No block fits in one byte, and zero would mean the default.
+    check(ebb_owner_set_limit(heap_.owner, std::max<size_t>(std::min(limit, owner_limit_), 1)));
+}
+
+bool Device::has_room_for_foreign(size_t bytes)
+{
+    return bytes <= remainder(allowed_, footprint_.foreign_bytes() + owner_stats().live_bytes);
+}
+
+size_t Device::largest_request()
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    check(ebb_pool_device_memory(heap_.pool, &free_bytes, &total_bytes));
+    ebb_stats pool = sample_pool();
+    ebb_owner_stats owner = owner_stats();
+
+    return std::min(
+        remainder(std::min(pool.held_bytes + free_bytes, pool.limit_bytes), pool.live_bytes),
+        remainder(owner.limit_bytes, owner.live_bytes));
+}
+
+// The default allocator frees with cudaFree, which waits for every stream. Programs that leave out
+// a record_stream before empty_cache count on that.
+void Device::wait_for_all_streams()
+{
+    if (has_routes_)
+        return; // it would break a capture
+    c10::cuda::CUDAGuard guard(index_);
+    C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
+}
+
+// Ends the released pools that have no block left, and trims the foreign ones that have.
+void Device::collect_retired()
+{
+    std::vector<std::shared_ptr<PrivatePool>> ended;
+    std::vector<std::shared_ptr<PrivatePool>> lingering;
+    {
+        std::lock_guard lock(mutex_);
+        for (auto &pool : retired_)
+            (pool.use_count() == 1 ? ended : lingering).push_back(std::move(pool));
+        retired_ = lingering;
+    }
+    for (const auto &pool : ended)
+        if (!pool->foreign)
+            footprint_.forget_scope(pool->scope_id);
+    for (const auto &pool : lingering)
+        if (pool->foreign)
+            trim(pool->foreign->heap().pool);
+}
+
+void Device::empty_cache(MempoolId_t id)
+{
+    // A MemPool's destructor comes here at any time, and giving memory back waits for the GPU.
+    if (in_forked_child || current_stream().capturing())
+        return;
+    Context context = history_.gather(caching::RecordContext::ALL);
+    Cause cause(context);
+
+    bool is_foreign = false;
+    {
+        std::lock_guard lock(mutex_);
+        usage_.flushes++;
+        is_foreign = std::any_of(retired_.begin(), retired_.end(), [&](const auto &pool) {
+            return pool->id == id && pool->allocator;
+        });
+    }
+    free_deferred();
+    wait_for_all_streams();
+    collect_retired();
+    if (!is_foreign)
+        trim(heap_.pool);
+}
+
+void Device::relieve()
+{
+    {
+        std::lock_guard lock(mutex_);
+        usage_.retries++;
+    }
+    for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
+        c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
+    free_deferred();
+    if (!current_stream().capturing())
+        collect_retired();
+}
+
+// Tries what the pool could not know of. Sets the block's pool if another one lends the memory.
+void *Device::recover(Block &block, const Target &target, void *address, ebb_status status)
+{
+    if (status != EBB_ERR_NO_MEMORY && status != EBB_ERR_OVERFLOW && status != EBB_ERR_TIMEOUT)
+        check(status);
+    std::string explanation = ebb_last_error();
+    void *ptr = nullptr;
+
+    if (target.pool && target.pool->foreign) {
+        // A foreign allocator can use our idle chunks only once the driver has them.
+        relieve();
+        if (!current_stream().capturing())
+            trim(heap_.pool);
+        if (request(block, target, address, true, &ptr) == EBB_OK)
+            return ptr;
+    } else if (!target.pool && !address) {
+        // The idle chunks of a plain MemPool serve everyone anyway.
+        std::vector<Target> lenders;
+        {
+            std::lock_guard lock(mutex_);
+            for (const auto &[id, pool] : pools_)
+                if (pool->lent && pool->foreign)
+                    lenders.push_back(open(pool));
+        }
+        for (const Target &lender : lenders) {
+            if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
+                block.pool = lender.pool;
+                return ptr;
+            }
+        }
+    }
+    fail(block, explanation);
+}
+
+void Device::fail(const Block &block, const std::string &explanation)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    size_t allocated = 0;
+    size_t allowed = allowed_;
+
+    std::ignore = ebb_pool_device_memory(heap_.pool, &free_bytes, &total_bytes);
+    {
+        std::lock_guard lock(mutex_);
+        usage_.failures++;
+        allocated = usage_.bytes();
+    }
+    history_.record(
+        {TraceEntry::OOM, index_, free_bytes, block.size, block.stream.handle, block.pool_id()},
+        block.context);
+    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(block.size), allocated,
+                                     footprint_.bytes(), {c10::kCUDA, index_});
+    observers_.notify(index_, block.size, std::min(allowed, capacity_), free_bytes);
+
+    // Libraries recognise the error by the words that the default allocator begins it with.
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
+                     format_size(block.size), ". GPU ", static_cast<int>(index_),
+                     " has a total capacity of ", format_size(capacity_), " of which ",
+                     format_size(free_bytes), " is free. ",
+                     allowed == EBB_NO_LIMIT ? "" : format_size(allowed) + " allowed. ",
+                     "ebballoc: ", explanation);
+}
+
+} // namespace ebballoc

@@ -1,0 +1,105 @@
+// The figures behind torch.cuda.memory_stats.
+#pragma once
+
+#include "heap.h"
+
+#include <mutex>
+
+namespace ebballoc
+{
+
+constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+constexpr size_t kSmall = static_cast<size_t>(c10::CachingAllocator::StatType::SMALL_POOL);
+constexpr size_t kLarge = static_cast<size_t>(c10::CachingAllocator::StatType::LARGE_POOL);
+
+// PyTorch's live blocks on one device. The device's lock guards it.
+class Usage
+{
+public:
+    void add(size_t requested, size_t size)
+    {
+        for (size_t kind : {kAll, kind_of(size)}) {
+            blocks_[kind].increase(1);
+            bytes_[kind].increase(size);
+            requested_[kind].increase(requested);
+        }
+    }
+
+    void remove(size_t requested, size_t size)
+    {
+        for (size_t kind : {kAll, kind_of(size)}) {
+            blocks_[kind].decrease(1);
+            bytes_[kind].decrease(size);
+            requested_[kind].decrease(requested);
+        }
+    }
+
+    size_t bytes() const { return bytes_[kAll].current; }
+
+    void copy_to(DeviceStats &stats) const;
+    void reset_peaks();
+    void reset_totals();
+
+    int64_t retries = 0;
+    int64_t failures = 0;
+    int64_t flushes = 0;
+
+private:
+    static size_t kind_of(size_t size)
+    {
+        return size <= c10::CachingAllocator::kSmallSize ? kSmall : kLarge;
+    }
+
+    StatArray blocks_;
+    StatArray bytes_;
+    StatArray requested_;
+};
+
+// What PyTorch calls reserved: all that the pool holds, and the segments of foreign allocators.
+// The pool's observer calls it, so it takes no lock but its own and never calls the pool.
+class Footprint
+{
+public:
+    size_t bytes() const { return total_.load(std::memory_order_relaxed); }
+    size_t foreign_bytes();
+
+    void name_scope(uint64_t scope, MempoolId_t pool);
+    void forget_scope(uint64_t scope);
+    MempoolId_t pool_of(uint64_t scope);
+
+    // Takes in a map or an unmap.
+    void note(const ebb_event &event);
+    void sample(const ebb_stats &stats);
+    void add_foreign(MempoolId_t pool, size_t bytes);
+    void remove_foreign(MempoolId_t pool, size_t bytes);
+
+    void copy_to(DeviceStats &stats);
+    void reset_peaks();
+    void reset_totals();
+
+private:
+    struct Scope {
+        MempoolId_t pool;
+        size_t mapped = 0;
+    };
+
+    void update_reserved();
+    template <typename Visit>
+    void each_array(Visit visit);
+
+    std::atomic<size_t> total_{0};
+    std::mutex mutex_;
+    size_t held_ = 0;
+    size_t small_ = 0;
+    size_t foreign_ = 0;
+    uint64_t creates_ = 0; // the pool's counts when last sampled
+    uint64_t releases_ = 0;
+    int64_t acquired_ = 0;
+    int64_t released_ = 0;
+    StatArray reserved_;
+    StatArray segments_;
+    std::map<MempoolId_t, StatArray> by_pool_;
+    std::map<uint64_t, Scope> scopes_;
+};
+
+} // namespace ebballoc
