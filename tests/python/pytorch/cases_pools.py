@@ -1,0 +1,248 @@
+"""MemPools, CUDA graphs and checkpoints."""
+
+import gc
+import threading
+
+import pytest
+import torch
+
+import ebballoc
+from pytorch.tools import (
+    ForeignAllocator,
+    allow,
+    card_bytes,
+    empty,
+    filled,
+    holds,
+    live_blocks,
+    stall,
+)
+from support import GIB, MIB
+
+
+def test_a_mem_pool_grows_into_its_own_idle_memory():
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        empty(card_bytes() * 0.75)
+        larger = empty(card_bytes() * 0.88)
+    assert live_blocks(pool.id) == {larger.data_ptr()}
+
+
+def test_a_mem_pool_and_the_general_pool_share_idle_memory():
+    size = card_bytes() * 0.75
+    empty(size)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        empty(size)
+    assert empty(size).data_ptr() not in live_blocks(pool.id)
+
+
+@pytest.mark.parametrize("make", [torch.cuda.MemPool, ebballoc.torch.mem_pool])
+def test_empty_cache_reaches_into_a_mem_pool(make):
+    before = torch.cuda.memory_reserved()
+    with torch.cuda.use_mem_pool(pool := make()):
+        tensor = empty(4 * GIB)
+    assert sum(segment["total_size"] for segment in pool.snapshot()) == 4 * GIB
+    assert torch.cuda.memory_reserved() == before + 4 * GIB
+    del tensor
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_the_innermost_pool_of_this_thread_is_used():
+    outer, inner, elsewhere = torch.cuda.MemPool(), torch.cuda.MemPool(), []
+    with torch.cuda.use_mem_pool(outer):
+        first = empty(MIB)
+        with torch.cuda.use_mem_pool(inner):
+            second = empty(MIB)
+            assert (outer.use_count(), inner.use_count()) == (2, 2)
+        third = empty(MIB)
+        thread = threading.Thread(target=lambda: elsewhere.append(empty(MIB)))
+        thread.start()
+        thread.join()
+    assert (outer.use_count(), inner.use_count()) == (1, 1)
+    assert live_blocks(outer.id) == {first.data_ptr(), third.data_ptr()}
+    assert live_blocks(inner.id) == {second.data_ptr()}
+    assert elsewhere[0].data_ptr() in live_blocks((0, 0))
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_tensor_outlives_its_mem_pool(foreign):
+    before = torch.cuda.memory_reserved()
+    pool = torch.cuda.MemPool(ForeignAllocator().handle if foreign else None)
+    with torch.cuda.use_mem_pool(pool):
+        tensor = filled(16 * MIB, 3)
+        empty(64 * MIB)
+    del pool
+    torch.cuda.empty_cache()
+    assert holds(tensor, 3)
+    assert torch.cuda.memory_reserved() == before + 16 * MIB
+    del tensor
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_a_foreign_allocator_supplies_its_pool():
+    allocator, before = ForeignAllocator(), torch.cuda.memory_reserved()
+    torch.cuda.memory._record_memory_history(stacks="python")
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator.handle)):
+        tensors = [filled(size, 5) for size in (MIB, MIB, MIB, 30 * MIB)]
+    assert all(allocator.gave(tensor) and holds(tensor, 5) for tensor in tensors)
+    assert sorted(allocator.segments.values()) == [2 * MIB, 2 * MIB, 30 * MIB]
+    assert {s["address"]: s["total_size"] for s in pool.snapshot()} == allocator.segments
+    assert torch.cuda.memory_reserved() == before + 34 * MIB
+
+    segments = dict(allocator.segments)
+    del tensors
+    torch.cuda.empty_cache()
+    assert allocator.segments == segments, "NCCL may have registered them"
+    del pool
+    assert not allocator.segments
+    trace = torch.cuda.memory._snapshot()["device_traces"][0]
+    for action in ("segment_alloc", "segment_free"):
+        assert {e["addr"]: e["size"] for e in trace if e["action"] == action} == segments
+
+
+def test_a_foreign_allocator_that_fails():
+    allocator = ForeignAllocator()
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.handle)):
+        allocator.refuse = True
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(MIB)
+        allocator.refuse = False
+        assert allocator.gave(empty(MIB))
+
+
+def test_no_split_gives_each_block_a_foreign_segment():
+    allocator = ForeignAllocator()
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.handle, no_split=True)):
+        tensors = [empty(1000) for _ in range(3)]
+    assert {tensor.data_ptr() for tensor in tensors} == set(allocator.segments)
+
+
+@pytest.mark.parametrize("lent", [False, True])
+def test_use_on_oom(lent):
+    allocator = ForeignAllocator()
+    allow(50 * MIB)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator.handle, use_on_oom=lent)):
+        empty(40 * MIB)
+    if lent:
+        assert allocator.gave(empty(30 * MIB))
+    else:
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(30 * MIB)
+    del pool
+    assert not allocator.gave(empty(30 * MIB))
+
+
+def capture_relay(source, **options):
+    """A graph that copies `source` to its result through blocks that it frees."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, **options):
+        result = source
+        for _ in range(6):
+            result = result.clone()
+    return graph, result
+
+
+@pytest.mark.parametrize("size", [4096, 32 * MIB])
+@pytest.mark.parametrize("kind", ["own", "handle", "mem_pool", "foreign"])
+def test_a_graph_keeps_its_memory_and_then_gives_it_back(kind, size):
+    source = filled(size, 0)
+    before = torch.cuda.memory_reserved()
+    pool = torch.cuda.MemPool(ForeignAllocator().handle if kind == "foreign" else None)
+    pool_id = {"own": None, "handle": torch.cuda.graph_pool_handle()}.get(kind, pool.id)
+    graph, result = capture_relay(source, pool=pool_id)
+    assert live_blocks(graph.pool()) == {result.data_ptr()}
+    assert torch.cuda.memory_reserved() <= before + 2 * size + 8 * MIB
+
+    for value in (1, 2, 3):
+        torch.cuda.empty_cache()
+        bystanders = [filled(size, 9) for _ in range(3)]
+        source.copy_(filled(size, value))
+        graph.replay()
+        assert holds(result, value)
+        assert all(holds(tensor, 9) for tensor in bystanders)
+    del graph, result, pool, bystanders
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_a_graphs_result_is_safe_while_the_replaying_stream_reads_it():
+    size = 32 * MIB
+    source, copy, other = filled(size, 1), empty(size), filled(size, 2)
+    graph, result = capture_relay(source)
+    graph.replay()
+    torch.cuda.synchronize()
+    stall()
+    copy.copy_(result)
+    del graph, result
+    with torch.cuda.stream(torch.cuda.Stream()):
+        overwriters = [other.clone() for _ in range(3)]
+    torch.cuda.synchronize()
+    assert holds(copy, 1)
+    del overwriters
+
+
+def test_graphs_that_share_a_pool_share_their_scratch():
+    size = 32 * MIB
+    source = filled(size, 1)
+    before = torch.cuda.memory_reserved()
+    first, middle = capture_relay(source)
+    second, result = capture_relay(middle, pool=first.pool())
+    assert (torch.cuda.memory_reserved() - before) // size == 3
+    first.replay()
+    second.replay()
+    assert holds(result, 1)
+
+
+def test_side_streams_and_frees_inside_a_capture():
+    size = 16 * MIB
+    source, outsider, side = filled(size, 4), empty(size), torch.cuda.Stream()
+    outsider.record_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        del outsider
+        staged = source.clone()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            stall()
+            result = staged.clone()
+        staged.record_stream(side)
+        address = staged.data_ptr()
+        del staged
+        assert empty(size).data_ptr() != address
+        torch.cuda.current_stream().wait_stream(side)
+    graph.replay()
+    assert holds(result, 4)
+
+
+def test_a_capture_survives_housekeeping_and_running_out():
+    source, doomed = filled(MIB, 2), [torch.cuda.MemPool()]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doomed.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.memory_snapshot()
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(2**40)
+        result = source.clone()
+    graph.replay()
+    assert holds(result, 2)
+
+
+def test_a_checkpoint_restores_blocks_at_their_addresses():
+    source = filled(12 * MIB, 8)
+    graph, result = capture_relay(source)
+    pool, address = graph.pool(), result.data_ptr()
+    state = torch._C._cuda_getCheckpointState(0, pool)
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, {address})
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, {address, 0})
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
+
+    del result
+    later, stale = capture_relay(filled(20 * MIB, 1), pool=pool)
+    torch._C._cuda_setCheckpointPoolState(0, state, [stale.untyped_storage()._cdata], [])
+    assert live_blocks(pool) == {address}
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+    assert live_blocks(pool) == set()
+    del later

@@ -1,0 +1,153 @@
+"""PyTorch on the emulator: a CUDA build of torch runs on a stand-in for the CUDA runtime."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytorch import HERE, run_cases
+from support import ROOT, environment, run, run_python
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+
+
+@pytest.fixture(scope="module")
+def emulated(tmp_path_factory):
+    """The variables for a process with two emulated GPUs."""
+    found = run_python(
+        """
+        import torch
+        from ebballoc.torch import _build
+        if str(torch.version.cuda).startswith("13."):
+            print(_build.find_cuda_headers(), _build.SOURCES / "fallback", sep="\\n")
+        """
+    ).stdout.splitlines()
+    if not found:
+        pytest.skip("needs a build of torch for CUDA 13")
+
+    folder = tmp_path_factory.mktemp("torch")
+    run(
+        *("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", '-DEBB_VERSION=""'),
+        *("-I", ROOT / "include", "-I", ROOT / "src", "-isystem", found[0], "-idirafter", found[1]),
+        *(HERE / "runtime.c", *ROOT.glob("src/base/*.c"), *ROOT.glob("src/emulator/*.c")),
+        *("-Wl,-soname,libcuda.so.1", f"-Wl,--version-script={HERE / 'runtime.map'}"),
+        *("-o", folder / "runtime.so"),
+    )
+    return {
+        "LD_PRELOAD": folder / "runtime.so",
+        "EBB_DRIVER": "cuda",
+        "EBB_EMULATED_DEVICES": 2,
+        "EBB_EMULATED_CAPACITY": "12GiB",
+        "EBB_CACHE_DIR": os.environ.get("EBB_TEST_CACHE_DIR", folder / "cache"),
+        "CUDA_VISIBLE_DEVICES": None,
+    }
+
+
+def test_eight_ranks_compile_once(emulated, tmp_path):
+    compiler = tmp_path / "counting compiler"
+    compiler.write_text(f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\nexec c++ "$@"\n')
+    compiler.chmod(0o755)
+    code = "import ebballoc.torch as t; t.install(); assert t.is_installed()"
+    cache = Path(emulated["EBB_CACHE_DIR"])
+    for stale in cache.glob("allocator-*.so"):
+        stale.write_bytes(b"cut short")
+
+    variables = environment(**emulated, CXX=f"'{compiler}'")
+    ranks = [subprocess.Popen([sys.executable, "-c", code], env=variables) for _ in range(8)]
+    assert [rank.wait(600) for rank in ranks] == [0] * 8
+    assert (tmp_path / "calls").read_text().count("-shared") == 1
+    assert not list(cache.glob("building-*"))
+    run_python(code, env={**emulated, "CXX": "no-such-compiler"})
+
+
+@pytest.mark.parametrize("name", ["memory", "streams", "pools"])
+def test_cases(emulated, name):
+    run_cases(name, emulated)
+
+
+def test_cases_for_the_whole_card(emulated):
+    run_cases("card", {**emulated, "EBB_LIMIT": None})
+
+
+def test_only_devices_in_use_get_a_pool(emulated):
+    run_python(
+        """
+        import torch, ebballoc.torch
+        from ebballoc import _native
+        ebballoc.torch.install()
+        assert not torch.cuda.is_initialized()
+        tensor = torch.empty(1, device="cuda:1")
+        torch.cuda.empty_cache(), torch.cuda.memory_snapshot(), torch.cuda.memory_stats(0)
+        assert list(_native.devices_in_use()) == [1]
+        """,
+        env=emulated,
+    )
+
+
+def test_each_refusal_says_what_to_do_and_leaves_pytorch_working(emulated, tmp_path):
+    run_python(
+        """
+        import os, pytest, torch, ebballoc.torch
+        from unittest.mock import patch
+
+        def refused(kind, advice):
+            with pytest.raises(kind, match=advice):
+                ebballoc.torch.install()
+            assert not ebballoc.torch.is_installed()
+
+        with patch.dict(os.environ, EBB_DISABLE="1"):
+            ebballoc.torch.install()
+        with patch.object(torch, "__version__", "2.9.1"):
+            refused(ebballoc.UnsupportedError, "Upgrade to 2.10")
+        with patch.object(torch.version, "cuda", None):
+            refused(ebballoc.UnsupportedError, "Install a build for CUDA")
+        with patch.dict(os.environ, PATH="", CXX=""):
+            refused(ebballoc.UnsupportedError, "apt install g")
+        with patch.dict(os.environ, CXX="false"):
+            refused(ebballoc.UnsupportedError, "does not compile against torch")
+        tensor = torch.arange(4).cuda()
+        refused(ebballoc.StateError, "before the first CUDA tensor")
+        assert torch.cuda.get_allocator_backend() == "native"
+        assert tensor.clone().tolist() == [0, 1, 2, 3]
+        """,
+        env={**emulated, "EBB_CACHE_DIR": tmp_path},
+    )
+
+
+def test_settings_of_the_default_allocator(emulated):
+    done = run_python(
+        """
+        import os, torch, ebballoc.torch
+        ebballoc.torch.install()
+        tensor = torch.empty(2**20 + 1, dtype=torch.uint8, device="cuda")
+        assert torch.cuda.memory_allocated() == 2**20 + 2**18
+        assert torch.cuda.get_per_process_memory_fraction() == 0.5
+        assert os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] == "0"
+        """,
+        env={
+            **emulated,
+            "PYTORCH_CUDA_ALLOC_CONF": "backend:native,expandable_segments:True,"
+            "roundup_power2_divisions:4,per_process_memory_fraction:0.5",
+            "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": 1,
+        },
+    )
+    assert "Register a MemPool on NCCL's allocator" in done.stderr
+
+
+def test_mem_pool_needs_no_compiler(emulated, tmp_path):
+    run_python(
+        """
+        import torch, ebballoc.torch
+        with torch.cuda.use_mem_pool(pool := ebballoc.torch.mem_pool()):
+            tensor = torch.arange(2**23).cuda()
+        assert tensor[-1].item() == 2**23 - 1
+        assert ebballoc.stats().owners["torch"].live == 2**26
+        del tensor, pool
+        ebballoc.trim()
+        assert ebballoc.stats().held == 0
+        """,
+        env={**emulated, "CXX": "no-such-compiler", "EBB_CACHE_DIR": tmp_path},
+    )
