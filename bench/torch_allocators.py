@@ -1,0 +1,235 @@
+"""Compares PyTorch's allocators on real jobs: the memory that they hold, and the time they take.
+
+Each allocator has a process of its own. They warm up together, and then take turns on the card.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import gc
+import json
+import multiprocessing
+import os
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+SETTINGS = {
+    "ebballoc": "",
+    "default": "",
+    "expandable_segments": "expandable_segments:True",
+    "cudaMallocAsync": "backend:cudaMallocAsync",
+}
+COUNTERS = ("create_calls", "map_calls", "moved_chunks", "stream_waits", "host_waits")
+
+Passes = dict[str, list[dict[str, Any]]]  # by allocator
+
+# ---- In each allocator's process, which must not import torch before `start` ----
+
+
+def start(allocator: str) -> tuple[str, list[str]]:
+    os.environ.pop("PYTORCH_ALLOC_CONF", None)
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = SETTINGS[allocator]
+    import torch
+    from torch_jobs import JOBS
+
+    if allocator == "ebballoc":
+        import ebballoc.torch
+
+        ebballoc.torch.install()
+        if not ebballoc.torch.is_installed():
+            raise RuntimeError("EBB_DISABLE is set")
+    return f"{torch.cuda.get_device_name()}, torch {torch.__version__}", list(JOBS)
+
+
+def settle() -> None:
+    import torch
+
+    gc.collect()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+
+
+def warm_up(jobs: list[str]) -> list[str]:
+    """Returns the jobs for which the other processes left no room."""
+    import torch
+    from torch_jobs import JOBS
+
+    crowded_out = []
+    for job in jobs:
+        try:
+            for _ in JOBS[job](random.Random(1), True):
+                if torch.cuda.memory_reserved() > 12 * 2**30:
+                    torch.cuda.empty_cache()
+        except torch.OutOfMemoryError:
+            crowded_out.append(job)
+        settle()
+    return crowded_out
+
+
+def pool_counters() -> dict[str, int]:
+    import ebballoc.torch
+
+    if not ebballoc.torch.is_installed():
+        return {}
+    return {name: getattr(ebballoc.stats(), name) for name in COUNTERS}
+
+
+def timed_pass(job: str) -> dict[str, Any]:
+    """Starts from an empty cache, so the time includes growing it."""
+    import torch
+    from torch_jobs import JOBS
+
+    torch.manual_seed(0)
+    steps = JOBS[job](random.Random(1), False)
+    next(steps)
+    settle()
+    torch.cuda.reset_peak_memory_stats()
+    before = pool_counters()
+
+    began = time.perf_counter()
+    for _ in steps:
+        pass
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - began
+
+    stats = torch.cuda.memory_stats()
+    counts = {name: count - before[name] for name, count in pool_counters().items()}
+    settle()
+    return {
+        "seconds": seconds,
+        "need": stats["requested_bytes.all.peak"] or stats["allocated_bytes.all.peak"],
+        "held": stats["reserved_bytes.all.peak"],
+        **counts,
+    }
+
+
+def digest() -> str:
+    from torch_jobs import deterministic_digest
+
+    value = deterministic_digest()
+    settle()
+    return value
+
+
+def time_pairs(rounds: int) -> list[float]:
+    from ebballoc.torch import _build
+
+    source = Path(__file__).with_name("torch_pair.cpp")
+    measure = _build.load("pair", [source], libraries=["c10", "c10_cuda"]).pair_nanoseconds
+    measure.restype = ctypes.c_double
+    times = [measure(50_000) for _ in range(rounds)]
+    settle()
+    return times
+
+
+# ---- In the main process ----
+
+
+def spread(values: list[float], digits: int) -> str:
+    text = f"{statistics.median(values):.{digits}f}"
+    if len(values) > 1:
+        text += f" ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    return text
+
+
+def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    print(f"\n{title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+
+
+def report(results: dict[str, Any], allocators: list[str]) -> None:
+    held, times = [], []
+    for job, passes in results["jobs"].items():
+        # Some allocators count a freed block until another stream is done with it. That is no need.
+        need = min(one["need"] for name in allocators for one in passes[name])
+        peaks = [max(one["held"] for one in passes[name]) for name in allocators]
+        held.append([job, f"{need >> 20:,}", *(f"{peak / need:.3f}" for peak in peaks)])
+        times.append([job, *(spread([p["seconds"] for p in passes[n]], 3) for n in allocators)])
+
+    print(f"\n{results['machine']}")
+    print_table("Peak held over need, worst pass", ["job", "need, MiB", *allocators], held)
+    print_table("Seconds, median and range", ["job", *allocators], times)
+    print_table(
+        "Other checks",
+        ["", *allocators],
+        [
+            ["warm pair, ns", *(spread(results["pair_ns"][name], 0) for name in allocators)],
+            ["hash of trained weights", *(results["digests"][name] for name in allocators)],
+        ],
+    )
+
+
+def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace) -> dict[str, Any]:
+    def together(function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        futures = {name: worker.submit(function, *arguments) for name, worker in workers.items()}
+        return {name: future.result() for name, future in futures.items()}
+
+    def alone(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        return workers[name].submit(function, *arguments).result()
+
+    def log(text: str) -> None:
+        print(f"{time.monotonic() - began:6.1f} s  {text}", file=sys.stderr, flush=True)
+
+    began = time.monotonic()
+    started = [worker.submit(start, name) for name, worker in workers.items()]
+    machine, known = [future.result() for future in started][-1]
+    jobs = options.jobs or known
+    if unknown := set(jobs) - set(known):
+        sys.exit(f"unknown jobs: {', '.join(sorted(unknown))}. There are: {', '.join(known)}")
+    log("started")
+
+    together(time_pairs, 0)
+    for name, crowded_out in together(warm_up, jobs).items():
+        alone(name, warm_up, crowded_out)
+    results = {"machine": machine, "digests": together(digest), "jobs": {}}
+    results["pair_ns"] = {name: alone(name, time_pairs, 7) for name in workers}
+    log(f"warm {results}")
+
+    for job in jobs:
+        passes: Passes = {name: [] for name in workers}
+        for turn in range(max(options.repeats, options.peer_repeats)):
+            for name in reversed(workers) if turn % 2 else workers:
+                if turn < (options.peer_repeats if SETTINGS[name] else options.repeats):
+                    passes[name].append(alone(name, timed_pass, job))
+                    log(f"{job} {name} {passes[name][-1]}")
+        results["jobs"][job] = passes
+    return results
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", help="default: all in torch_jobs.py")
+    parser.add_argument("--allocators", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--repeats", type=positive, default=3, help="on ebballoc and the default")
+    parser.add_argument("--peer-repeats", type=positive, default=3, help="on the other two")
+    parser.add_argument("--json", type=Path, help="write every pass here")
+    options = parser.parse_args()
+
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        workers = {
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in options.allocators
+        }
+        results = compare(workers, options)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
+    report(results, list(workers))
+    if len(set(results["digests"].values())) > 1:
+        sys.exit("the deterministic job's results differ between allocators")
+
+
+if __name__ == "__main__":
+    main()
