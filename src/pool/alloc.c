@@ -159,9 +159,8 @@ static ebb_status serve(struct order *order)
         EBB_TRY(join_capture(order));
     if (!order->address) {
         pool_lock(pool);
-        /* A parked large block would hide the best fit. */
-        if (stream && stream->parked && order->span > SMALL_BLOCK_BYTES)
-            ebb_front_drain(pool, stream, SMALL_BLOCK_BYTES);
+        if (stream && order->span > SMALL_BLOCK_BYTES)
+            ebb_front_drop_large(pool, stream);
         ebb_status status = ebb_order_hit(order, order->kind, false);
         pool_unlock(pool);
         if (status != EBB_OK || order->result)

@@ -18,6 +18,8 @@ static void finish(ebb_pool *pool, struct range *block, const struct stream_call
     if (pool->observed & EBB_EVENT_FREE)
         ebb_notify_block(pool, EBB_EVENT_FREE, block, call->handle,
                          call->stream->kind == STREAM_CONTEXT);
+    if (block->bytes > SMALL_BLOCK_BYTES)
+        ebb_front_drop_large(pool, call->stream);
     ebb_block_end(pool, block, fences);
 }
 

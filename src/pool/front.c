@@ -1,5 +1,7 @@
 #include "pool/front.h"
 
+enum { LARGE_SLOT = FRONT_SLOTS - 1 };
+
 /* Empties the slot, and returns its block if that was parked. Needs the stream's `lock`. */
 static struct range *vacate(struct stream *stream, struct front_slot *slot)
 {
@@ -17,14 +19,22 @@ static struct range *vacate(struct stream *stream, struct front_slot *slot)
     return block;
 }
 
+/* Which block a slot has changes only under the pool's lock. */
+static struct front_slot *slot_for(struct stream *stream, const struct range *block)
+{
+    if (block->bytes > SMALL_BLOCK_BYTES)
+        return &stream->front[LARGE_SLOT];
+    for (unsigned i = 0; i < LARGE_SLOT; i++)
+        if (!stream->front[i].block)
+            return &stream->front[i];
+    return &stream->front[stream->next_slot++ % LARGE_SLOT];
+}
+
 void ebb_front_remember(ebb_pool *pool, struct stream *stream, struct range *block)
 {
+    struct front_slot *slot = slot_for(stream, block);
+
     spin_lock(&stream->lock);
-    struct front_slot *slot = stream->front;
-    while (slot < stream->front + FRONT_SLOTS && slot->addr)
-        slot++;
-    if (slot == stream->front + FRONT_SLOTS)
-        slot = &stream->front[stream->next_slot++ % FRONT_SLOTS];
     struct range *evicted = vacate(stream, slot);
     *slot = (struct front_slot){
         .addr = block->addr,
@@ -56,15 +66,14 @@ bool ebb_front_forget(ebb_pool *pool, struct range *block)
     return !was_parked;
 }
 
-static void empty_slots(ebb_pool *pool, struct stream *stream, size_t above_bytes, bool live_too)
+static void empty_slots(ebb_pool *pool, struct stream *stream, bool live_too)
 {
     struct range *parked[FRONT_SLOTS];
     unsigned count = 0;
 
     spin_lock(&stream->lock);
     for (struct front_slot *slot = stream->front; slot < stream->front + FRONT_SLOTS; slot++)
-        if (slot->bytes > above_bytes && (slot->ticket || live_too) &&
-            (parked[count] = vacate(stream, slot)))
+        if ((slot->ticket || live_too) && (parked[count] = vacate(stream, slot)))
             count++;
     pool->ledger.now.allocations += stream->front_hits;
     stream->front_hits = 0;
@@ -73,21 +82,27 @@ static void empty_slots(ebb_pool *pool, struct stream *stream, size_t above_byte
         ebb_block_end(pool, parked[i], parked[i]->fences);
 }
 
-void ebb_front_drain(ebb_pool *pool, struct stream *stream, size_t above_bytes)
+void ebb_front_drop_large(ebb_pool *pool, struct stream *stream)
 {
-    empty_slots(pool, stream, above_bytes, false);
+    if (stream->front[LARGE_SLOT].block)
+        ebb_front_forget(pool, stream->front[LARGE_SLOT].block);
+}
+
+void ebb_front_drain(ebb_pool *pool, struct stream *stream)
+{
+    empty_slots(pool, stream, false);
 }
 
 void ebb_fronts_drain(ebb_pool *pool)
 {
     EACH_STREAM(stream, &pool->streams)
         if (stream->parked)
-            ebb_front_drain(pool, stream, 0);
+            ebb_front_drain(pool, stream);
 }
 
 void ebb_front_clear(ebb_pool *pool, struct stream *stream)
 {
-    empty_slots(pool, stream, 0, true);
+    empty_slots(pool, stream, true);
 }
 
 void ebb_fronts_clear(ebb_pool *pool)

@@ -4,6 +4,9 @@
  *
  * The ledger counts a parked block as live. Taking it again therefore cannot set a new peak, and
  * whoever needs exact figures, or the memory, drains the fronts first.
+ *
+ * Only the latest large block stays, and only until another is freed: then taking it again is
+ * what best fit would do anyway. Keeping more raised held by up to 1.5% on real traces.
  */
 #ifndef EBB_POOL_FRONT_H
 #define EBB_POOL_FRONT_H
@@ -56,8 +59,11 @@ void ebb_front_remember(ebb_pool *pool, struct stream *stream, struct range *blo
 /* Takes a live block out of its front. If it was parked, ends it and returns false. */
 bool ebb_front_forget(ebb_pool *pool, struct range *block);
 
-/* Ends the stream's parked blocks of more than `above_bytes`. */
-void ebb_front_drain(ebb_pool *pool, struct stream *stream, size_t above_bytes);
+/* Forgets the front's large block, or ends it if it is parked. */
+void ebb_front_drop_large(ebb_pool *pool, struct stream *stream);
+
+/* Ends the stream's parked blocks. */
+void ebb_front_drain(ebb_pool *pool, struct stream *stream);
 void ebb_fronts_drain(ebb_pool *pool);
 
 /* Drains the front, and forgets its live blocks too. */

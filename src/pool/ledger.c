@@ -165,7 +165,7 @@ static void fold(struct peaks *peaks, const struct ledger *ledger)
 static void settle(ebb_pool *pool)
 {
     EACH_STREAM(stream, &pool->streams)
-        ebb_front_drain(pool, stream, 0);
+        ebb_front_drain(pool, stream);
 }
 
 ebb_status ebb_measure_begin(ebb_pool *pool, ebb_measure **out)

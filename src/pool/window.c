@@ -1,6 +1,8 @@
 /* Chooses the addresses for a miss: those that need the fewest new mappings. */
 #include "pool/order.h"
 
+enum { HEADROOM_FROM_CHUNKS = 8 };
+
 struct search {
     const struct order *order;
     struct window best;
@@ -52,6 +54,39 @@ static void consider(struct search *search, struct range *near, uintptr_t start,
         *search = (struct search){order, {near, start}, cost, room};
 }
 
+/* Whether a free range is only just too small for a block of many chunks. */
+static bool has_outgrown(const struct order *order, struct space *space)
+{
+    struct bins *bins = space_bins(space, order->home);
+
+    return bins && !space->whole_only &&
+           order->span >= HEADROOM_FROM_CHUNKS * order->pool->ledger.now.chunk_bytes &&
+           ebb_bins_fit(bins, order->span - order->span / 16, 1);
+}
+
+/*
+ * A buffer that keeps being copied into a larger one would move all its chunks at every step.
+ * With bare addresses on both sides, it and its predecessor grow in place instead.
+ */
+static void leave_headroom(struct search *search, struct space *space)
+{
+    const struct order *order = search->order;
+    size_t chunk = order->pool->ledger.now.chunk_bytes;
+    size_t gap = order->span;
+    struct search roomy = {.order = order};
+
+    LIST_EACH(struct range, bare, &space->bare, link) {
+        uintptr_t base = bare->extent->base;
+        uintptr_t start =
+            align_up(base + round_up(bare->addr + gap - base, chunk), order->alignment);
+
+        if (start + order->span + gap <= range_end(bare))
+            consider(&roomy, bare, start, bare->bytes);
+    }
+    if (roomy.best.first)
+        *search = roomy;
+}
+
 struct window ebb_window_choose(const struct order *order, struct space *space)
 {
     struct search search = {.order = order};
@@ -69,6 +104,8 @@ struct window ebb_window_choose(const struct order *order, struct space *space)
             consider(&search, high, round_down(range_end(high) - order->span, order->alignment),
                      bare->bytes);
     }
+    if (search.best.first && search.cost > order->span / 2 && has_outgrown(order, space))
+        leave_headroom(&search, space);
     return search.best;
 }
 
