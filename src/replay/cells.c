@@ -161,6 +161,17 @@ static const char *take_fraction(const char *text, uint64_t *ns)
     return text;
 }
 
+/* pandas puts a date before a time of day that it has parsed. */
+static const char *skip_date(const char *text)
+{
+    for (const char *form = "0000-00-00", *at = text;; form++, at++) {
+        if (!*form)
+            return *at == ' ' || *at == 'T' ? at + 1 : text;
+        if (*form == '0' ? !is_digit(*at) : *at != *form)
+            return text;
+    }
+}
+
 const char *ebb_cell_time(const char *text, uint64_t *out_ns, uint64_t *period_ns)
 {
     static const char *const wrong = "is not a time like 13:05:59.123456, nor a number of seconds";
@@ -168,7 +179,7 @@ const char *ebb_cell_time(const char *text, uint64_t *out_ns, uint64_t *period_n
     uint64_t seconds = 0;
     size_t colons = 0;
 
-    for (;; colons++, text++) {
+    for (text = skip_date(text);; colons++, text++) {
         uint64_t part = 0;
         if (!take_digits(&text, &part) || part > (colons ? 60 : MAX_SECONDS))
             return wrong;

@@ -278,6 +278,12 @@ static bool row_is_cut(const struct trace_reader *reader)
     return cells->filled < reader->needed_cells || strcmp(cells->cell[cells->count - 1], "0x") == 0;
 }
 
+/* Not a whole row that begins with a spreadsheet's #N/A. */
+static bool row_is_comment(const struct trace_reader *reader)
+{
+    return reader->lines.text[0] == '#' && reader->cells.count < reader->needed_cells;
+}
+
 /* Leaves `*found` false at the end of the file. */
 static ebb_status read_row(struct trace_reader *reader, bool *found)
 {
@@ -285,8 +291,6 @@ static ebb_status read_row(struct trace_reader *reader, bool *found)
 
     EBB_TRY(ebb_lines_next(lines, false, found));
     reader->row_line = lines->number;
-    if (lines->text[0] == '#')
-        lines->text[0] = '\0';
     while (!ebb_cells_split(&reader->cells, lines->text, reader->delimiter)) {
         if (!lines->terminated && lines->number == reader->row_line) {
             reader->cut_line = reader->row_line;
@@ -310,7 +314,7 @@ ebb_status ebb_trace_next(struct trace_reader *reader, struct trace_event *out)
         EBB_TRY(read_row(reader, &found));
         if (!found)
             return EBB_OK;
-        if (reader->cells.filled == 0)
+        if (reader->cells.filled == 0 || row_is_comment(reader))
             continue;
         if (!row_is_cut(reader))
             return parse_row(reader, out);

@@ -87,6 +87,16 @@ def test_call_sites_begin_in_the_users_code_and_stay_text(report, compress, tmp_
     assert "model.py:7 in &lt;b&gt;attend" in (tmp_path / "a.html").read_text()
 
 
+def test_the_peak_is_split_by_call_site_with_a_name_for_the_backward_pass(report):
+    node = "torch::autograd::generated::MulBackward0::apply"
+    backward = {**event("alloc", 200, 1), "frames": [{**FRAMES[0], "name": f"{node}(list&&)"}]}
+    found = report({"segments": SEGMENTS, "device_traces": [[backward, *HISTORY]]})
+    assert found["call_sites_at_peak"] == [
+        {"place": "model.py:7 in <b>attend</b>", "bytes": 112 * MIB, "blocks": 3},
+        {"place": node, "bytes": MIB, "blocks": 1},
+    ]
+
+
 def test_devices_are_apart_and_one_may_have_no_history(report):
     segments = [*SEGMENTS, segment(0, [200, -56], device=2), segment(0, [-2], device=3)]
     found = report({"segments": segments, "device_traces": [HISTORY, [], []]})

@@ -81,6 +81,8 @@ Test(reader, every_way_of_saving_gives_the_same_events)
         "free\xc2\xa0,0x7fab00,1048576,,0x2\n",
         HEADER "7,10:00:00:000000,allocate,0x7fab00,1048576,0x2\n"
                "7,10:00:01:500000,free,0x7fab00,1048576,0x2\n",
+        HEADER "#N/A,1900-01-01 10:00:00,allocate,0x7fab00,1048576,0x2\n"
+               "#N/A,1900-01-01T10:00:01.5,free,0x7fab00,1048576,0x2\n",
         HEADER "7,23:59:59.000000,allocate,0x7fab00,1048576,0x2\n"
                "7,00:00:00.500000,free,0x7fab00,1048576,0x2\n",
     };

@@ -10,7 +10,7 @@ from typing import Any
 from ebballoc import _survey
 from ebballoc._errors import InvalidArgumentError, for_status
 from ebballoc._report import unpickle
-from ebballoc._report.snapshot import Snapshot
+from ebballoc._report.snapshot import Site, Snapshot
 from ebballoc._report.source import Progress, Source
 from ebballoc._units import UNBOUNDED
 
@@ -60,6 +60,7 @@ class Device:
     never_freed: list[Block]
     never_freed_blocks: int
     misfit: Block | None  # the first request that did not fit the limit
+    sites_at_peak: list[Site] = field(default_factory=list)
 
     @property
     def never_freed_bytes(self) -> int:
@@ -104,6 +105,7 @@ def _make_device(facts: dict[str, Any], snapshot: Snapshot | None) -> Device:
     }
     if snapshot:
         converted["traced_peak_held"] = snapshot.peak_held(facts["ordinal"])
+        converted["sites_at_peak"] = snapshot.sites_at_peak(facts["ordinal"])
     return Device(**{**facts, **converted})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from html import escape
 
 from ebballoc._report.model import Block, Device, Report
-from ebballoc._report.plain import figures, origin, seconds
+from ebballoc._report.plain import UNKNOWN_PLACE, figures, origin, seconds
 from ebballoc._text import html_table, printable
 from ebballoc._units import format_size
 
@@ -24,7 +24,7 @@ th, td { text-align: left; vertical-align: top; padding: .25rem 1.25rem .25rem 0
          border-bottom: 1px solid #e2e5e8; }
 td:last-child, .owners td:first-child { overflow-wrap: anywhere; }
 .blocks td:nth-child(odd), .blocks th { white-space: nowrap; }
-.blocks td:last-child { width: 60%; }
+.blocks td:last-child { width: 60%; white-space: normal; }
 summary { cursor: pointer; }
 details div { padding-left: 1.1rem; color: #555; }
 .note { border-left: 3px solid #e69f00; padding-left: .75rem; }
@@ -66,6 +66,14 @@ def _owners(device: Device) -> str:
     return f'<div class="owners">{table}</div>'
 
 
+def _sites(device: Device) -> str:
+    rows = (
+        (format_size(site.size), f"{site.blocks:,}", site.place or UNKNOWN_PLACE)
+        for site in device.sites_at_peak
+    )
+    return html_table(("live", "blocks", "from"), rows)
+
+
 def _section(report: Report, device: Device, chart: str) -> Iterator[str]:
     yield f"<h2>Device {device.ordinal}</h2>\n<dl>"
     for label, value in figures(report, device):
@@ -75,6 +83,9 @@ def _section(report: Report, device: Device, chart: str) -> Iterator[str]:
     if len(device.owners) > 1:
         yield "<h3>Owners</h3>"
         yield _owners(device)
+    if any(site.place for site in device.sites_at_peak):
+        yield "<h3>Call sites at the peak</h3>"
+        yield _sites(device)
     if device.at_peak:
         yield f"<h3>Largest blocks at the peak ({seconds(device.peak.time_ns)})</h3>"
         yield from _blocks(device.at_peak)

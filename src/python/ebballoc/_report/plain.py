@@ -7,6 +7,8 @@ from ebballoc._report.model import Block, Device, Report
 from ebballoc._text import aligned, printable, shares, size_over_need
 from ebballoc._units import format_size
 
+UNKNOWN_PLACE = "an unknown place"
+
 
 def seconds(time_ns: int) -> str:
     return f"{time_ns / 1e9:.3f} s"
@@ -15,7 +17,7 @@ def seconds(time_ns: int) -> str:
 def origin(block: Block) -> str:
     if block.call_site:
         return block.call_site[0]
-    return f"line {block.line} of the trace" if block.line else "an unknown place"
+    return f"line {block.line} of the trace" if block.line else UNKNOWN_PLACE
 
 
 def _verdict(device: Device) -> str:
@@ -83,6 +85,10 @@ def _device_fields(device: Device) -> dict[str, Any]:
             if owner.need
         },
         "largest_at_peak": [_block_fields(block) for block in device.at_peak],
+        "call_sites_at_peak": [
+            {"place": site.place or None, "bytes": site.size, "blocks": site.blocks}
+            for site in device.sites_at_peak
+        ],
         "largest_never_freed": [_block_fields(block) for block in device.never_freed],
         "failed_request": _block_fields(device.misfit) if device.misfit else None,
     }

@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ebballoc._errors import InvalidArgumentError
+from ebballoc._report.frames import call_site
 from ebballoc._report.source import Progress
-from ebballoc._text import printable
 
 MAX_ENTRIES = 20_000_000  # events, segments and blocks together
 _MAX_DEVICES = 64
 _MAX_SIZE = 2**46
-_FRAMES_SEARCHED = 1000
-_FRAMES_SHOWN = 8
+_SITES_RANKED = 10
 _HEADER = "Time,Action,Pointer,Size,Stream,Device,Owner,Held\n"
 _FIRST_ROW_LINE = 2
 _ROWS_AT_ONCE = 256
@@ -40,6 +39,15 @@ class _Row(NamedTuple):
     device: int
     held: int
     frames: object
+
+
+@dataclass
+class Site:
+    """The blocks that one line of code has live."""
+
+    place: str  # empty where unknown
+    size: int = 0
+    blocks: int = 0
 
 
 @dataclass
@@ -70,20 +78,6 @@ def _list(value: object, name: str) -> list[Any]:
     if not isinstance(value, list):
         raise InvalidArgumentError(f"this is not a PyTorch memory snapshot: {name} is not a list")
     return value
-
-
-def _describe(frames: object) -> list[str]:
-    """The innermost Python frames, from the first that is outside the installed packages."""
-    found = []
-    for frame in frames[:_FRAMES_SEARCHED] if isinstance(frames, list) else []:
-        if isinstance(frame, dict):
-            file, line, name = frame.get("filename"), frame.get("line"), frame.get("name")
-            if isinstance(file, str) and isinstance(name, str) and type(line) is int:
-                is_python = file.endswith((".py", ".ipynb")) or file.startswith("<")
-                if is_python and abs(line) < 2**32:
-                    found.append(f"{printable(file[-200:])}:{line} in {printable(name)}")
-    first = next((i for i, text in enumerate(found) if "-packages/" not in text), 0)
-    return found[first : first + _FRAMES_SHOWN]
 
 
 class Snapshot:
@@ -219,7 +213,25 @@ class Snapshot:
         return text[:size]
 
     def call_site(self, line: int) -> list[str]:
-        return _describe(self._rows[line - _FIRST_ROW_LINE].frames)
+        return call_site(self._rows[line - _FIRST_ROW_LINE].frames)
+
+    def sites_at_peak(self, device: int) -> list[Site]:
+        rows = self._devices[device].rows if device in self._devices else []
+        signs = {"allocate": 1, "free": -1}
+        sizes = [0, *itertools.accumulate(signs.get(row.action, 0) * row.size for row in rows)]
+        latest = {row.address: row for row in rows[: sizes.index(max(sizes))]}
+
+        places: dict[int, str] = {}  # blocks share their lists of frames
+        sites: dict[str, Site] = {}
+        for row in latest.values():
+            if row.action == "allocate":
+                if id(row.frames) not in places:
+                    places[id(row.frames)] = "".join(call_site(row.frames)[:1])
+                place = places[id(row.frames)]
+                site = sites.setdefault(place, Site(place))
+                site.size += row.size
+                site.blocks += 1
+        return heapq.nlargest(_SITES_RANKED, sites.values(), key=lambda site: site.size)
 
     def peak_held(self, device: int) -> int:
         return self._devices[device].peak_held if device in self._devices else 0
