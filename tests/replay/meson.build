@@ -1,4 +1,4 @@
-test('replay', executable('test-replay', 'engine.c', 'reader.c',
+test('replay', executable('test-replay', 'engine.c', 'reader.c', 'recorder.c',
   dependencies: [criterion, replay_dep]), kwargs: test_kwargs)
 
 test('replay-fuzz', executable('fuzz-reader', 'fuzz.c', dependencies: replay_dep),
