@@ -11,7 +11,7 @@ unset PYTHONPATH
 export EBB_DRIVER=emulated PIP_DISABLE_PIP_VERSION_CHECK=1
 
 use() {
-    "$1/bin/ebballoc" run --limit 1GiB -- "$1/bin/python" - <<'PYTHON'
+    "$1/bin/ebballoc" run --quiet --limit 1GiB -- "$1/bin/python" - <<'PYTHON'
 import pathlib, sys
 import ebballoc
 
