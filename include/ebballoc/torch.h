@@ -15,7 +15,10 @@ extern "C" {
  */
 EBB_API void *ebb_torch_alloc(size_t bytes, int device, ebb_stream stream);
 
-/** Frees behind the work queued on `stream`. Ignores NULL. */
+/**
+ * Frees behind the work of every stream, as PyTorch calls it in place of cudaFree.
+ * `stream` may be long gone, and is not used. Ignores NULL.
+ */
 EBB_API void ebb_torch_free(void *ptr, size_t bytes, int device, ebb_stream stream);
 
 #ifdef __cplusplus

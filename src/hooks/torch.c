@@ -23,6 +23,7 @@ void ebb_torch_free(void *ptr, size_t bytes, int device, ebb_stream stream)
     ebb_pool *pool = ebb_device_pool_if_any(device);
 
     (void)bytes;
+    (void)stream;
     if (pool && ptr)
-        ebb_free(pool, ptr, stream);
+        ebb_free_any_stream(pool, ptr);
 }

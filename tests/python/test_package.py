@@ -1,4 +1,5 @@
 import ctypes
+import re
 import shutil
 from pathlib import Path
 
@@ -124,6 +125,12 @@ def test_errors_survive_pickling():
 def test_the_package_has_its_headers_and_types():
     assert (Path(ebballoc.get_include()) / "ebballoc/ebballoc.h").is_file()
     assert (Path(ebballoc.__file__).parent / "py.typed").is_file()
+
+
+def test_the_stubs_name_what_the_extension_has():
+    stubs = (Path(ebballoc.__file__).parent / "_native.pyi").read_text()
+    declared = set(re.findall(r"^(?:def |class )?([A-Za-z]\w*)[(:]", stubs, re.MULTILINE))
+    assert declared == {name for name in dir(ebballoc._native) if not name.startswith("_")}
 
 
 @pytest.mark.parametrize("first", ["client", "package"])

@@ -5,5 +5,5 @@ from ebballoc._summary import print_at_exit
 
 
 def start() -> None:
-    install()
     print_at_exit()
+    install()
