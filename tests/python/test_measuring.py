@@ -3,13 +3,16 @@
 import csv
 import json
 import re
+import shlex
 import signal
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
-from support import MIB, run_cli, run_python
+import ebballoc
+from support import MIB, doc_examples, run, run_cli, run_python
 
 # A library that allocates through the C API.
 LIBRARY = """
@@ -206,3 +209,24 @@ def test_a_full_disk_ends_the_trace_and_not_the_job(tmp_path):
     done = run_python(program(code), env={"EBB_TRACE": tmp_path / "job.csv"})
     assert done.stderr.count("the trace ends early") == 1
     assert "need  " in run_cli("report", tmp_path / "job.csv").stdout
+
+
+def test_the_manual_runs(tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "train.py").write_text(doc_examples("measuring.md", "python")[0])
+    commands = f"""
+        python() {{ {shlex.quote(sys.executable)} "$@"; }}
+        ebballoc() {{ python -m ebballoc "$@"; }}
+    """
+    examples = "".join(doc_examples("measuring.md", "sh"))
+    examples = examples.replace("-- python", f"-- {shlex.quote(sys.executable)}")
+    done = run("bash", "-ec", commands + examples, cwd=tmp_path)
+    assert "scratch 16.00 MiB, model 1.00 MiB" in done.stderr
+    assert re.search("fits in 12.00 GiB +yes", done.stdout)
+    assert len(list(tmp_path.glob("job*"))) == 4
+
+    (tmp_path / "main.c").write_text(doc_examples("measuring.md", "c")[0])
+    library = Path(ebballoc.get_library())
+    flags = [f"-I{ebballoc.get_include()}", library, f"-Wl,-rpath,{library.parent}"]
+    run("cc", "-Wall", "-Werror", "main.c", *flags, cwd=tmp_path)
+    run(tmp_path / "a.out")

@@ -8,3 +8,6 @@ test('replay-program', executable('test-replay-program', 'program.c',
   c_args: ['-DREPLAY_PATH="@0@"'.format(ebb_replay.full_path()),
            '-DTRACES_PATH="@0@"'.format(meson.project_source_root() / 'bench/traces')],
   dependencies: [criterion, internal_dep]), depends: ebb_replay, kwargs: test_kwargs)
+
+test('replay-manual', find_program('manual.sh'), args: [ebb_replay, meson.project_source_root()],
+  kwargs: test_kwargs)

@@ -10,13 +10,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ebballoc._report.model import Device, Report, Sample
+from ebballoc._report.model import NO_OWNER, Device, Report, Sample
 from ebballoc._text import printable
 from ebballoc._units import format_size
 
 # Okabe and Ito's colours, which people with any colour vision can tell apart, less the two lines'.
 _OWNER_COLOURS = ("#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#0072b2", "#999999")
-_OURS, _THEIRS = "#111111", "#d55e00"
+_OURS, _THEIRS, _OUTLINE = "#111111", "#d55e00", "#4f93bd"
 _LONGEST_LABEL = 32
 
 
@@ -36,6 +36,8 @@ def _layers(device: Device) -> list[tuple[str, list[int]]]:
         (f"live: {_label(device.owners[i].name)}", [each.by_owner[i] for each in device.samples])
         for i in shown
     ]
+    if len(device.owners) == 1 and device.owners[0].name == NO_OWNER:
+        return [("live", layers[0][1])]
     rest = [each.live - sum(each.by_owner[i] for i in shown) for each in device.samples]
     return [*layers, ("live: others", rest)] if any(rest) else layers
 
@@ -60,6 +62,10 @@ def _draw(axes: Axes, report: Report, device: Device) -> None:
     areas = axes.stackplot(
         xs, scaled, labels=names, colors=_OWNER_COLOURS, step="post", linewidth=0
     )
+
+    # A spike that lasts microseconds has no area, and may well be the peak.
+    live = [sample.live / unit for sample in device.samples]
+    axes.step(xs, live, where="post", color=_OUTLINE, linewidth=0.5)
 
     lines: list[Artist] = []
     if device.traced_peak_held:

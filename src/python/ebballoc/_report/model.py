@@ -15,7 +15,7 @@ from ebballoc._report.source import Progress, Source
 from ebballoc._units import UNBOUNDED
 
 _PICKLE_MARK = b"\x80"
-_NO_OWNER = "all"
+NO_OWNER = "all"
 
 
 @dataclass(kw_only=True)
@@ -88,7 +88,7 @@ class Report:
 def _make_device(facts: dict[str, Any], snapshot: Snapshot | None) -> Device:
     def make_block(fields: dict[str, Any]) -> Block:
         block = Block(**fields)
-        block.owner = block.owner or _NO_OWNER
+        block.owner = block.owner or NO_OWNER
         if snapshot:
             block.call_site, block.line = snapshot.call_site(fields["line"]), None
         return block
@@ -96,9 +96,7 @@ def _make_device(facts: dict[str, Any], snapshot: Snapshot | None) -> Device:
     converted: dict[str, Any] = {
         "peak": Sample(**facts["peak"]),
         "samples": [Sample(**fields) for fields in facts["samples"]],
-        "owners": [
-            Owner(**{**each, "name": each["name"] or _NO_OWNER}) for each in facts["owners"]
-        ],
+        "owners": [Owner(**{**each, "name": each["name"] or NO_OWNER}) for each in facts["owners"]],
         "at_peak": [make_block(fields) for fields in facts["at_peak"]],
         "never_freed": [make_block(fields) for fields in facts["never_freed"]],
         "misfit": facts["misfit"] and make_block(facts["misfit"]),
