@@ -11,11 +11,13 @@
 #define MAINTENANCE_PERIOD (250 * MILLISECOND)
 #define LONG_PAUSE (16 * SECOND)
 #define EMULATED_CAPACITY (1024 * GIB)
+enum { EMULATED_DEVICES = 16 };
 
 ebb_status ebb_replay_open(struct replay *replay, const struct replay_options *options)
 {
     /* More than any card has, so that only a limit makes a real job fail. */
-    struct emulator_config config = {.capacity_bytes = EMULATED_CAPACITY,
+    struct emulator_config config = {.device_count = EMULATED_DEVICES,
+                                     .capacity_bytes = EMULATED_CAPACITY,
                                      .lag_ns = GPU_LAG,
                                      .manual_clock = true,
                                      .no_contents = !options->verify};
@@ -56,8 +58,9 @@ static ebb_status open_lane(struct replay *replay, int device)
 
     if (!lane)
         return ebb_fail_host();
-    /* The pools share nothing, so one emulated device can stand in for all. */
-    ebb_status status = ebb_lane_open(lane, on_gpu ? device : 0, &options, replay->options.verify);
+    /* The pools share nothing, so one emulated device can stand in for several. */
+    ebb_status status = ebb_lane_open(lane, on_gpu ? device : device % EMULATED_DEVICES, &options,
+                                      replay->options.verify);
     if (status != EBB_OK) {
         ebb_lane_close(lane);
         free(lane);

@@ -111,8 +111,9 @@ def test_the_limit_of_the_environment_plays_no_part(trace):
         (gzip.compress(TRACE.encode())[:-20], "cannot decompress it"),
         (lzma.compress(TRACE.encode())[:-20], "cannot decompress it"),
         (gzip.compress(bytes(MIB)) * 1000, "not a text file"),
+        (b"Action,Pointer,Size\nallocate,1,2000000000000\n", "limit of 1 TiB on a device"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_input_is_named(trace, content, message):
     trace.write_bytes(content)
@@ -151,6 +152,20 @@ def test_memory_follows_the_live_blocks_and_not_the_file(tmp_path):
         return int(run_python(code, tmp_path / "long.csv").stdout.split()[-1])
 
     assert peak_kib(300_000) - peak_kib(30_000) < 2048
+
+
+def test_each_device_has_a_whole_card():
+    rows = "".join(f"allocate,1,{180 * GIB},{device}\n" for device in range(8))
+    found = report("-", input="Action,Pointer,Size,Device\n" + rows)
+    assert [device["peak_held_bytes"] for device in found["devices"]] == [180 * GIB] * 8
+
+
+def test_only_a_long_file_shows_progress(trace):
+    assert run_cli("report", trace).stderr == ""
+    slow_clock = "import itertools, time; time.monotonic = itertools.count(step=10).__next__"
+    done = run_python(f"{slow_clock}; import ebballoc.__main__", "report", "--json", trace)
+    assert "ebballoc: reading: 100%" in done.stderr
+    assert json.loads(done.stdout)["events"] == 6
 
 
 class Page(HTMLParser):

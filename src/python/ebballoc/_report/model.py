@@ -123,6 +123,8 @@ def _replay(name: str, source: Source, limit: int | None, progress: Progress) ->
     else:
         source.set_limit(_survey.MAX_TRACE_BYTES)
     status, facts = _survey.run((snapshot or source).read, limit or UNBOUNDED)
+    if status == "EBB_ERR_NO_MEMORY":
+        raise InvalidArgumentError("the job needs more than the limit of 1 TiB on a device")
     if status != "EBB_OK":
         raise for_status(status, facts)
     return Report(
