@@ -11,7 +11,7 @@ from torch.cuda import _memory_viz
 
 import ebballoc
 from ebballoc import _native
-from pytorch.tools import allow, card_bytes, empty, filled, holds, stall
+from pytorch.tools import allow, card_bytes, empty, filled, holds, other_frameworks_block, stall
 from support import GIB, MIB
 
 
@@ -33,7 +33,7 @@ def test_installing_again_does_nothing():
 @pytest.mark.parametrize("size", [2**40, 2**50, 2**61])
 def test_out_of_memory_leaves_the_process_working(size):
     tensor = filled(4 * MIB, 7)
-    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory. Tried to allocate"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"CUDA out of memory\. Tried to allocate"):
         empty(size)
     assert holds(tensor, 7)
     assert holds(filled(4 * MIB, 8), 8)
@@ -69,6 +69,27 @@ def test_memory_fraction():
         empty(1)
     torch.cuda.set_per_process_memory_fraction(1.0)
     assert empty(20 * MIB).data_ptr() != kept.data_ptr()
+
+
+def test_memory_fraction_bounds_reserved_on_many_streams():
+    bound = torch.cuda.memory_reserved() + 128 * MIB
+    allow(128 * MIB)
+    torch.cuda.reset_peak_memory_stats()
+    for _ in range(3):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            stall()
+            empty(100 * MIB)
+    assert torch.cuda.max_memory_reserved() <= bound
+
+
+def test_memory_fraction_leaves_other_frameworks_alone():
+    allow(64 * MIB)
+    with other_frameworks_block(256 * MIB):
+        kept = empty(60 * MIB)
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(kept.numel())
+        states = {b["size"]: b["state"] for s in torch.cuda.memory_snapshot() for b in s["blocks"]}
+        assert states[256 * MIB] == "active_pending_free"
 
 
 @pytest.mark.parametrize("api", [torch.cuda, torch.accelerator], ids=["cuda", "accelerator"])

@@ -146,6 +146,8 @@ FORWARD(cudaMemGetInfo, (size_t *unused, size_t *total), memory_info(unused, tot
 FORWARD(cudaMalloc, (void **ptr, size_t bytes),
         host_alloc(ptr, bytes, CU_HOST_PORTABLE | CU_HOST_DEVICE_MAP))
 FORWARD(cudaFree, (void *ptr), host_free(ptr))
+FORWARD(cudaHostAlloc, (void **ptr, size_t bytes, unsigned flags), host_alloc(ptr, bytes, flags))
+FORWARD(cudaFreeHost, (void *ptr), host_free(ptr))
 FORWARD(cudaMemcpyAsync,
         (void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind, cudaStream_t stream),
         copy((cu_ptr)to, (cu_ptr)from, bytes, stream))

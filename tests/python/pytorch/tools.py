@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 
 import torch
@@ -35,7 +36,16 @@ def card_bytes():
 
 def allow(size):
     total = torch.cuda.get_device_properties(0).total_memory
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_allocated() + size) / total)
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + size) / total)
+
+
+@contextlib.contextmanager
+def other_frameworks_block(size):
+    library, pool, block = ctypes.CDLL(ebballoc.get_library()), ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.ebb_device_pool(0, ctypes.byref(pool)) == 0
+    assert library.ebb_alloc(pool, ctypes.c_size_t(size), None, ctypes.byref(block)) == 0
+    yield
+    assert library.ebb_free(pool, block, None) == 0
 
 
 def live_blocks(pool_id):

@@ -52,7 +52,7 @@ def find_cuda_headers() -> Path:
     roots = [
         Path(site) / "nvidia" / package
         for package in (f"cu{major}", "cuda_runtime")
-        for site in (_TORCH.parent, *sys.path)
+        for site in (str(_TORCH.parent), *sys.path)
     ]
     roots += [Path(home) for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
     roots += [*Path(sys.prefix).glob("targets/*"), Path("/usr/local/cuda"), Path("/usr")]

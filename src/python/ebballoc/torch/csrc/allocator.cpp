@@ -96,6 +96,8 @@ public:
 
     void emptyCache(MempoolId_t id) override
     {
+        for (auto &count : flushes_)
+            count++;
         each_device([&](Device &device) { device.empty_cache(id); });
     }
 
@@ -171,6 +173,7 @@ public:
     {
         Device *device = device_if_open(index);
         DeviceStats stats = device ? device->stats() : DeviceStats{};
+        stats.num_sync_all_streams = flushes_[index];
         stats.max_split_size = static_cast<int64_t>(Settings::max_split_size());
         return stats;
     }
@@ -179,6 +182,7 @@ public:
     {
         if (Device *device = device_if_open(index))
             device->reset_totals();
+        flushes_[index] = 0;
     }
 
     void resetPeakStats(DeviceIndex index) override
@@ -399,6 +403,7 @@ private:
     std::atomic<bool> enabled_{true};
     std::atomic<int> device_count_{0};
     std::array<std::atomic<Device *>, C10_COMPILE_TIME_MAX_GPUS> devices_{};
+    std::array<std::atomic<int64_t>, C10_COMPILE_TIME_MAX_GPUS> flushes_{};
     std::mutex opening_;
     History history_;
     OomObservers observers_;

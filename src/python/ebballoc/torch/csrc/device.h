@@ -145,6 +145,8 @@ private:
     void relieve();
     void collect_retired();
     void apply_limit();
+    void cap_held(bool capped);
+    bool alone(); // no other owner has a live block
     ebb_owner_stats owner_stats() const;
     void wait_for_all_streams();
 
@@ -173,6 +175,9 @@ private:
     std::atomic<bool> has_routes_{false};
     std::atomic<bool> has_deferred_{false};
     std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
+
+    std::mutex cap_mutex_;
+    std::optional<size_t> uncapped_limit_; // the pool's own limit, while the fraction replaces it
 
     std::mutex mutex_;
     ska::flat_hash_map<const void *, Block> blocks_;

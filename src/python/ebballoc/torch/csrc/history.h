@@ -65,7 +65,7 @@ private:
     c10::ApproximateClockToUnixTimeConverter clock_;
 };
 
-// Names the stack behind the maps and unmaps that the pool makes on this thread.
+// Marks what the pool does on this thread as done for PyTorch, and names the stack behind it.
 class Cause
 {
 public:
@@ -74,6 +74,7 @@ public:
     Cause &operator=(const Cause &) = delete;
     ~Cause() { current_ = outer_; }
 
+    static bool is_pytorch() { return current_ != nullptr; }
     static Context current() { return current_ ? *current_ : nullptr; }
 
 private:

@@ -69,6 +69,35 @@ void Device::set_fraction(double fraction)
                                 : EBB_NO_LIMIT;
     }
     apply_limit();
+    cap_held(allowed_ != EBB_NO_LIMIT && alone());
+}
+
+bool Device::alone()
+{
+    auto stats = sized<ebb_owner_stats>();
+    for (size_t index = 0, count = sample_pool().owner_count; index < count; index++) {
+        check(ebb_pool_owner_stats(heap_.pool, index, &stats));
+        if (stats.live_bytes && std::string_view(stats.name) != Heap::kOwner)
+            return false;
+    }
+    return true;
+}
+
+// The fraction is meant to bound what PyTorch takes from the card. An owner's limit bounds only its
+// live bytes, and the pool's would bind other frameworks too, so that is used until one of them
+// needs the room.
+void Device::cap_held(bool capped)
+{
+    std::lock_guard lock(cap_mutex_);
+    if (!capped && !uncapped_limit_)
+        return;
+    size_t limit = uncapped_limit_ ? *uncapped_limit_ : sample_pool().limit_bytes;
+
+    uncapped_limit_ = capped ? std::optional(limit) : std::nullopt;
+    if (capped)
+        limit = std::clamp<size_t>(allowed_, 1, limit);
+    if (ebb_status status = ebb_pool_set_limit(heap_.pool, limit); status != EBB_ERR_TIMEOUT)
+        check(status);
 }
 
 void Device::apply_limit()
@@ -78,8 +107,7 @@ void Device::apply_limit()
 
     if (limit != EBB_NO_LIMIT)
         limit = remainder(limit, footprint_.foreign_bytes());
-    // No block fits in one byte, and zero would mean the default.
-    check(ebb_owner_set_limit(heap_.owner, std::max<size_t>(std::min(limit, owner_limit_), 1)));
+    check(ebb_owner_set_limit(heap_.owner, std::min(limit, owner_limit_)));
 }
 
 bool Device::has_room_for_foreign(size_t bytes)
@@ -140,7 +168,6 @@ void Device::empty_cache(MempoolId_t id)
     bool is_foreign = false;
     {
         std::lock_guard lock(mutex_);
-        usage_.flushes++;
         is_foreign = std::any_of(retired_.begin(), retired_.end(), [&](const auto &pool) {
             return pool->id == id && pool->allocator;
         });
@@ -158,6 +185,8 @@ void Device::relieve()
         std::lock_guard lock(mutex_);
         usage_.retries++;
     }
+    if (!Cause::is_pytorch() || !alone())
+        cap_held(false);
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
         c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     free_deferred();

@@ -51,7 +51,6 @@ void Usage::copy_to(DeviceStats &stats) const
     stats.requested_bytes = requested_;
     stats.num_alloc_retries = retries;
     stats.num_ooms = failures;
-    stats.num_sync_all_streams = flushes;
 }
 
 void Usage::reset_peaks()
@@ -64,7 +63,7 @@ void Usage::reset_totals()
 {
     for (StatArray *stats : {&blocks_, &bytes_, &requested_})
         reset_total(*stats);
-    retries = failures = flushes = 0;
+    retries = failures = 0;
 }
 
 size_t Footprint::foreign_bytes()

@@ -42,7 +42,6 @@ public:
 
     int64_t retries = 0;
     int64_t failures = 0;
-    int64_t flushes = 0;
 
 private:
     static size_t kind_of(size_t size)
