@@ -94,6 +94,23 @@ void rig_verify(void)
     RIG_ASSERT(!problem, "%s", problem);
 }
 
+void rig_verify_census(struct emulator_census expected)
+{
+    struct emulator_census census = rig.on_gpu ? expected : ebb_emulator_census();
+
+#define SAME(kind)                                                                                 \
+    RIG_ASSERT(census.kind == expected.kind, "%zu " #kind " are left, not %zu", census.kind,       \
+               expected.kind)
+    SAME(handles);
+    SAME(mappings);
+    SAME(reservations);
+    SAME(events);
+    SAME(streams);
+    SAME(host_allocations);
+    SAME(modules);
+    SAME(primary_retains);
+}
+
 cu_stream rig_stream(void)
 {
     cu_stream stream;

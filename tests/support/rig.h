@@ -31,6 +31,9 @@ const char *rig_problem(void);
 /* Aborts if there is a problem. */
 void rig_verify(void);
 
+/* Aborts if the emulator holds other objects than `expected`. Does nothing on a GPU. */
+void rig_verify_census(struct emulator_census expected);
+
 __attribute__((format(printf, 3, 4), noreturn)) void rig_abort(const char *file, int line,
                                                                const char *format, ...);
 

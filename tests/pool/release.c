@@ -1,0 +1,222 @@
+/* Idle memory goes back to the driver: by trim, by itself, and when the pool ends. */
+#include "fixture.h"
+
+#include <pthread.h>
+
+POOL_SUITE(release);
+
+/* Stands in for the background thread on the manual clock. */
+static void idle_for(uint64_t duration_ns)
+{
+    for (uint64_t passed = 0; passed < duration_ns; passed += 100 * MILLISECOND) {
+        rig_pass(100 * MILLISECOND);
+        assert_ok(ebb_pool_maintain(pool));
+    }
+}
+
+static void await_held(size_t bytes)
+{
+    struct wait wait = {
+        .now_ns = ebb_clock_now, .sleep_ns = ebb_clock_sleep, .timeout_ns = 20 * SECOND};
+
+    while (stats().held_bytes != bytes)
+        assert_ok(ebb_wait_pause(&wait, "the background release"));
+}
+
+static void *trim_without_a_context(void *unused)
+{
+    RIG_OK(ebb_pool_trim(pool));
+    return unused;
+}
+
+Test(release, a_trim_from_any_thread_waits_for_queued_work)
+{
+    for (int legacy = 0; legacy < 2; legacy++) {
+        cu_stream stream = legacy ? NULL : stream_a;
+        char *block = take(256 * MIB, stream);
+        pthread_t thread;
+
+        rig_delay(stream, 500 * MILLISECOND);
+        rig_fill(stream, block, 256 * MIB, 1);
+        give(block, stream);
+        cr_assert_eq(pthread_create(&thread, NULL, trim_without_a_context, NULL), 0);
+        pthread_join(thread, NULL);
+        assert_size(stats().held_bytes, ==, 0);
+    }
+}
+
+Test(release, a_trim_leaves_live_blocks_alone)
+{
+    char *first = take_filled(CHUNK + 256, stream_a, 1);
+    char *middle = take(4 * CHUNK, stream_a);
+    char *last = take_filled(CHUNK + 256, stream_a, 2);
+
+    give(middle, stream_a);
+    trim_down_to(4 * CHUNK);
+    churn(4 * CHUNK, stream_b);
+    give_checked(first, stream_a, 1);
+    give_checked(last, stream_a, 2);
+}
+
+Test(release, what_a_trim_gave_up_on_follows_in_the_background)
+{
+    use_real_clock(OPTIONS(.wait_timeout_ms = 20, .release_delay_ms = EBB_NEVER));
+    struct gate gate = rig_block(stream_a);
+    churn(4 * CHUNK, stream_a);
+    assert_fails(ebb_pool_trim(pool), EBB_ERR_TIMEOUT, "");
+    assert_size(stats().held_bytes, ==, 4 * CHUNK);
+    rig_open(gate);
+    await_held(0);
+}
+
+Test(release, idle_memory_of_every_kind_of_stream_leaves_with_no_further_call)
+{
+    use_real_clock(OPTIONS(.release_delay_ms = 50));
+    assert_ok(ebb_stream_declare_long_lived(pool, stream_b));
+    char *kept = take_filled(CHUNK, stream_a, 1);
+    cu_stream streams[] = {stream_a, stream_b, NULL, CU_PER_THREAD_STREAM};
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        rig_delay(streams[i], 100 * MILLISECOND);
+        churn(4 * CHUNK, streams[i]);
+        churn(100, streams[i]);
+    }
+    await_held(CHUNK);
+    give_checked(kept, stream_a, 1);
+    await_held(0);
+}
+
+Test(release, by_default_idle_memory_leaves_within_ten_seconds)
+{
+    start_emulated();
+    churn(GIB, NULL);
+    idle_for(SECOND);
+    assert_size(stats().held_bytes, ==, GIB);
+    idle_for(9 * SECOND);
+    assert_size(stats().held_bytes, ==, 0);
+    assert_size(stats().host_waits, ==, 0);
+}
+
+Test(release, a_delay_of_never_keeps_it)
+{
+    restart(EMULATOR(), OPTIONS(.release_delay_ms = EBB_NEVER));
+    churn(GIB, stream_a);
+    idle_for(600 * SECOND);
+    assert_size(stats().held_bytes, ==, GIB);
+}
+
+Test(release, a_loop_keeps_what_it_reuses_and_loses_the_rest)
+{
+    restart(EMULATOR(), OPTIONS(.release_delay_ms = 2000));
+    churn(GIB, stream_a);
+    uint64_t created = stats().create_calls;
+    for (int i = 0; i < 60; i++) {
+        churn(256 * MIB, stream_a);
+        idle_for(500 * MILLISECOND);
+    }
+    assert_size(stats().create_calls, ==, created);
+    assert_size(stats().held_bytes, ==, 256 * MIB);
+}
+
+Test(release, memory_under_queued_work_stays_however_long_it_idles)
+{
+    start_emulated();
+    struct gate gate = rig_block(stream_a);
+    churn(GIB, stream_a);
+    idle_for(60 * SECOND);
+    assert_size(stats().held_bytes, ==, GIB);
+    rig_open(gate);
+    idle_for(10 * SECOND);
+    assert_size(stats().held_bytes, ==, 0);
+}
+
+Test(release, a_lower_limit_takes_idle_memory_and_leaves_live_blocks)
+{
+    char *kept = take_filled(4 * CHUNK, stream_a, 1);
+    void *ptr;
+
+    churn(16 * CHUNK, stream_a);
+    rig_sync(stream_a);
+    assert_ok(ebb_pool_set_limit(pool, 2 * CHUNK));
+    assert_size(stats().held_bytes, ==, 4 * CHUNK);
+    assert_size(stats().limit_bytes, ==, 2 * CHUNK);
+    assert_fails(ebb_alloc(pool, 1, stream_a, &ptr), EBB_ERR_NO_MEMORY, "limit");
+    assert_ok(ebb_pool_set_limit(pool, EBB_NO_LIMIT));
+    churn(16 * CHUNK, stream_a);
+    give_checked(kept, stream_a, 1);
+}
+
+Test(release, destroy_waits_for_work_on_live_blocks)
+{
+    char *block = take(4 * CHUNK, stream_a);
+
+    rig_delay(stream_a, 100 * MILLISECOND);
+    rig_fill(stream_a, block, 4 * CHUNK, 1);
+    close_pool();
+    cr_assert_not(rig_is_busy(stream_a));
+}
+
+Test(release, a_destroy_that_gave_up_can_be_repeated)
+{
+    reopen(OPTIONS(.wait_timeout_ms = 20));
+    struct gate gate = rig_block(stream_a);
+    churn(4 * CHUNK, stream_a);
+    assert_fails(ebb_pool_destroy(pool), EBB_ERR_TIMEOUT, "");
+    churn(CHUNK, stream_b);
+    rig_open(gate);
+    RIG_CU(rig.driver->context_synchronize());
+}
+
+/* This suite reads the card's free count, so on a GPU nothing else may run beside it. */
+POOL_SUITE(card);
+
+/* The driver keeps page tables, in pieces of 2 MiB, for the addresses that it maps. */
+static void assert_driver_agrees(size_t free_at_start)
+{
+    size_t used = free_at_start - rig_free_bytes();
+
+    cr_log_info("held %zu, and the driver counts %zu", stats().held_bytes, used);
+    assert_size(used, >=, stats().held_bytes);
+    assert_size(used, <=, stats().held_bytes + (rig.on_gpu ? CHUNK + used / 256 : 0));
+}
+
+Test(card, a_tiny_survivor_keeps_one_chunk_and_the_driver_agrees)
+{
+    size_t before = rig_free_bytes();
+    char *first = take_filled(GIB, stream_a, 1);
+
+    churn(512 * MIB, stream_a);
+    assert_driver_agrees(before);
+    char *tiny = take_filled(32, stream_a, 2);
+    give_checked(first, stream_a, 1);
+    assert_ok(ebb_pool_trim(pool));
+    assert_size(stats().held_bytes, >, 0);
+    assert_size(stats().held_bytes, <=, CHUNK);
+    assert_driver_agrees(before);
+    give_checked(tiny, stream_a, 2);
+    assert_ok(ebb_pool_trim(pool));
+    assert_driver_agrees(before);
+}
+
+Test(card, the_whole_card_can_be_used_and_comes_back)
+{
+    size_t before = rig_free_bytes();
+    size_t free_bytes;
+    size_t total_bytes;
+    void *blocks[1024];
+    size_t count = 0;
+
+    assert_ok(ebb_pool_device_memory(pool, &free_bytes, &total_bytes));
+    assert_size(free_bytes, ==, before);
+    while (ebb_alloc(pool, GIB, stream_a, &blocks[count]) == EBB_OK)
+        count++;
+    assert_size(stats().failed_allocations, ==, 1);
+    assert_size(before - count * GIB, <, GIB + before / 256);
+    assert_driver_agrees(before);
+    for (size_t i = 0; i < count; i += 2)
+        give(blocks[i], stream_a);
+    churn(count / 2 * GIB, stream_b);
+    for (size_t i = 1; i < count; i += 2)
+        give(blocks[i], stream_a);
+    trim_down_to(0);
+    assert_driver_agrees(before);
+}

@@ -1,0 +1,235 @@
+/* Owners count blocks, and scopes keep them apart. */
+#include "fixture.h"
+
+#include <stdio.h>
+
+POOL_SUITE(owners);
+
+static ebb_owner_stats stats_of(const char *name)
+{
+    ebb_owner_stats out = {.struct_size = sizeof out};
+
+    for (size_t i = 0; i < stats().owner_count; i++) {
+        assert_ok(ebb_pool_owner_stats(pool, i, &out));
+        if (strcmp(out.name, name) == 0)
+            return out;
+    }
+    cr_assert_fail("there is no owner called %s", name);
+    return out;
+}
+
+static char *take_for(const char *owner, size_t bytes)
+{
+    return take_with(REQUEST(.bytes = bytes, .stream = stream_a, .owner = owner_named(owner)));
+}
+
+Test(owners, each_has_its_own_counts_and_all_share_the_memory)
+{
+    char *first = take_for("first", 5 * CHUNK);
+
+    take(100, stream_a);
+    give(first, stream_a);
+    cr_assert_eq(take_for("second", 2 * CHUNK), first);
+    take_for("first", 2 * CHUNK);
+    take_for("first", 2 * CHUNK);
+
+    assert_size(stats_of("first").live_bytes, ==, 4 * CHUNK);
+    assert_size(stats_of("first").live_blocks, ==, 2);
+    assert_size(stats_of("first").need_bytes, ==, 5 * CHUNK);
+    assert_size(stats_of("default").live_bytes, ==, 100);
+    cr_assert_str_eq(lookup(first).owner, "second");
+    give(first, stream_a);
+    take_for("third", CHUNK);
+    assert_size(stats_of("first").share_of_need_bytes, ==, 4 * CHUNK);
+    assert_size(stats_of("second").share_of_need_bytes, ==, 2 * CHUNK);
+    assert_size(stats_of("third").share_of_need_bytes, ==, 0);
+}
+
+Test(owners, a_limit_binds_its_owner_alone)
+{
+    ebb_owner *owner = owner_named("capped");
+    void *ptr;
+
+    assert_size(stats_of("capped").limit_bytes, ==, EBB_NO_LIMIT);
+    assert_ok(ebb_owner_set_limit(owner, 1000));
+    take_for("capped", 600);
+    give(take_for("capped", 400), stream_a);
+    assert_fails(
+        ebb_alloc_with(pool, REQUEST(.bytes = 401, .stream = stream_a, .owner = owner), &ptr),
+        EBB_ERR_NO_MEMORY, "capped");
+    take(CHUNK, stream_a);
+    assert_ok(ebb_owner_set_limit(owner, 100));
+    assert_fails(
+        ebb_alloc_with(pool, REQUEST(.bytes = 1, .stream = stream_a, .owner = owner), &ptr),
+        EBB_ERR_NO_MEMORY, "capped");
+    assert_ok(ebb_owner_set_limit(owner, EBB_NO_LIMIT));
+    take_for("capped", CHUNK);
+}
+
+Test(owners, names_are_copied_and_bounded_in_length_and_number)
+{
+    char name[EBB_MAX_NAME + 2] = {0};
+    ebb_owner *owner;
+
+    memset(name, 'x', EBB_MAX_NAME + 1);
+    assert_fails(ebb_pool_owner(pool, name, &owner), EBB_ERR_INVALID, "63");
+    assert_fails(ebb_pool_owner(pool, "", &owner), EBB_ERR_INVALID, "");
+    name[EBB_MAX_NAME] = '\0';
+    cr_assert_eq(owner_named(name), owner_named(name));
+    for (size_t i = stats().owner_count; i < EBB_MAX_OWNERS; i++) {
+        (void)snprintf(name, sizeof name, "%%s %zu", i);
+        take_for(name, i);
+    }
+    assert_fails(ebb_pool_owner(pool, "one more", &owner), EBB_ERR_INVALID, "256");
+    assert_size(stats_of("%s 255").live_bytes, ==, 255);
+}
+
+POOL_SUITE(scopes);
+
+static char *take_in(ebb_scope *scope, size_t bytes, uint32_t value)
+{
+    char *block = take_with(REQUEST(.bytes = bytes, .stream = stream_a, .scope = scope));
+
+    rig_fill(stream_a, block, bytes, value);
+    return block;
+}
+
+Test(scopes, blocks_of_different_scopes_share_no_chunk)
+{
+    ebb_scope *scopes[] = {NULL, new_scope(0), new_scope(0)};
+    ebb_block_info blocks[COUNT_OF(scopes)];
+
+    for (size_t i = 0; i < COUNT_OF(scopes); i++) {
+        blocks[i] = lookup(take_in(scopes[i], 100, 1));
+        assert_size(blocks[i].scope_id, ==, i ? ebb_scope_id(scopes[i]) : 0);
+        for (size_t j = 0; j < i; j++) {
+            cr_assert_neq(blocks[i].scope_id, blocks[j].scope_id);
+            cr_assert_not(overlap(blocks[i].chunks_base, blocks[i].chunks_bytes,
+                                  blocks[j].chunks_base, blocks[j].chunks_bytes));
+        }
+    }
+}
+
+Test(scopes, idle_chunks_pass_between_a_scope_and_the_pool)
+{
+    ebb_scope *scope = new_scope(0);
+
+    churn(16 * CHUNK, stream_a);
+    give_checked(take_in(scope, 16 * CHUNK, 1), stream_a, 1);
+    churn(16 * CHUNK, stream_a);
+    assert_size(stats().peak_held_bytes, ==, 16 * CHUNK);
+    trim_down_to(0);
+}
+
+Test(scopes, kept_addresses_stay_backed_and_unused_until_the_scope_closes)
+{
+    ebb_scope *scope = new_scope(EBB_SCOPE_KEEP_BACKED);
+    char *block = take_in(scope, 4 * CHUNK, 1);
+
+    give(block, stream_a);
+    churn(4 * CHUNK, stream_a);
+    trim_down_to(4 * CHUNK);
+    rig_expect(stream_a, block, 4 * CHUNK, 1);
+    cr_assert_eq(take_in(scope, 4 * CHUNK, 2), block);
+    give(block, stream_a);
+    assert_ok(ebb_scope_close(scope));
+    trim_down_to(0);
+}
+
+Test(scopes, a_closed_scope_ends_after_its_last_block)
+{
+    size_t reserved = 0;
+
+    for (int round = 0; round < 50; round++) {
+        ebb_scope *scope = new_scope(round % 2 ? EBB_SCOPE_KEEP_BACKED : 0);
+        char *block = take_in(scope, CHUNK, 1);
+        give(take_in(scope, 3 * CHUNK, 2), stream_a);
+        assert_ok(ebb_scope_close(scope));
+        trim_down_to(CHUNK);
+        give_checked(block, stream_a, 1);
+        trim_down_to(0);
+        if (round == 1)
+            reserved = stats().reserved_bytes;
+    }
+    assert_size(stats().reserved_bytes, <=, reserved);
+}
+
+Test(scopes, thousands_can_exist_at_once)
+{
+    start_emulated();
+    for (uint32_t i = 0; i < 2000; i++)
+        take_in(new_scope(0), i % 2 ? 100 : 3 * MIB, i);
+    assert_size(stats().held_bytes, <=, 2000 * CHUNK);
+}
+
+static ebb_status take_at(ebb_scope *scope, void *address, size_t bytes, cu_stream stream)
+{
+    void *ptr;
+    ebb_status status = ebb_alloc_with(
+        pool, REQUEST(.bytes = bytes, .stream = stream, .scope = scope, .address = address), &ptr);
+
+    cr_assert_eq(ptr, status == EBB_OK ? address : NULL);
+    return status;
+}
+
+Test(scopes, blocks_can_be_put_back_where_they_were)
+{
+    static const size_t sizes[] = {100, 3 * MIB, 512 * KIB, 5 * CHUNK + 512, 2 * MIB, 256};
+    ebb_scope *scope = new_scope(EBB_SCOPE_KEEP_BACKED);
+    char *blocks[COUNT_OF(sizes)];
+
+    for (uint32_t i = 0; i < COUNT_OF(sizes); i++)
+        blocks[i] = take_in(scope, sizes[i], i);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        give(blocks[i], stream_a);
+    for (size_t i = COUNT_OF(sizes); i-- > 0;)
+        assert_ok(take_at(scope, blocks[i], sizes[i], stream_a));
+    assert_ok(ebb_pool_check(pool));
+    for (uint32_t i = 0; i < COUNT_OF(sizes); i++)
+        give_checked(blocks[i], stream_a, i);
+}
+
+Test(scopes, an_address_is_given_to_another_stream_only_behind_its_work)
+{
+    ebb_scope *scope = new_scope(EBB_SCOPE_KEEP_BACKED);
+    char *block = take_in(scope, CHUNK, 1);
+
+    rig_delay(stream_a, 100 * MILLISECOND);
+    give_checked(block, stream_a, 1);
+    assert_ok(take_at(scope, block, CHUNK, stream_b));
+    rig_fill(stream_b, block, CHUNK, 2);
+}
+
+Test(scopes, an_address_that_is_taken_or_lies_elsewhere_is_refused)
+{
+    ebb_scope *scope = new_scope(EBB_SCOPE_KEEP_BACKED);
+    char *first = take_in(scope, CHUNK, 1);
+    char *second = take_in(scope, CHUNK, 2);
+    char *outside = take(CHUNK, stream_a);
+    char local;
+
+    give(first, stream_a);
+    give(outside, stream_a);
+    cr_assert_neq(take_at(scope, second, CHUNK, stream_a), EBB_OK);
+    cr_assert_neq(take_at(scope, first, 2 * CHUNK, stream_a), EBB_OK);
+    cr_assert_neq(take_at(scope, first + 1, 256, stream_a), EBB_OK);
+    cr_assert_neq(take_at(scope, outside, CHUNK, stream_a), EBB_OK);
+    cr_assert_neq(take_at(scope, &local, 1, stream_a), EBB_OK);
+    assert_fails(take_at(NULL, outside, CHUNK, stream_a), EBB_ERR_INVALID, "scope");
+    give_checked(second, stream_a, 2);
+}
+
+Test(scopes, a_host_scope_takes_no_device_memory)
+{
+    reopen(OPTIONS(.limit_bytes = CHUNK));
+    churn(CHUNK, stream_a);
+    char *block = take_in(new_scope(EBB_SCOPE_HOST), 4 * CHUNK, 1);
+    cr_assert(lookup(block).flags & EBB_BLOCK_HOST);
+    assert_size(stats().host_bytes, ==, 4 * CHUNK);
+    trim_down_to(0);
+    give_checked(block, stream_a, 1);
+    cr_assert_not(lookup(take(CHUNK, stream_a)).flags & EBB_BLOCK_HOST);
+    trim_down_to(CHUNK);
+    assert_size(stats().host_bytes, ==, 0);
+    assert_size(stats().peak_host_bytes, ==, 4 * CHUNK);
+}

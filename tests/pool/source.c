@@ -1,0 +1,133 @@
+/* A private pool on top of a foreign allocator, which here is another pool. */
+#include "fixture.h"
+
+static struct {
+    ebb_pool *pool;
+    size_t acquisitions;
+    size_t lent_bytes;
+    size_t last_bytes;
+} lender;
+
+static void *acquire(void *context, size_t bytes, ebb_stream stream)
+{
+    void *ptr;
+
+    RIG_ASSERT(context == &lender, "the context changed");
+    stats(); /* no lock is held */
+    if (ebb_alloc(lender.pool, bytes, stream, &ptr) != EBB_OK)
+        return NULL;
+    lender.acquisitions++;
+    lender.lent_bytes += bytes;
+    lender.last_bytes = bytes;
+    return ptr;
+}
+
+/* On the emulator, the write is a race unless the GPU is done with the memory. */
+static void release(void *context, void *ptr, size_t bytes)
+{
+    (void)context;
+    rig_fill(NULL, ptr, bytes, 0);
+    RIG_OK(ebb_free(lender.pool, ptr, NULL));
+    lender.lent_bytes -= bytes;
+}
+
+static void borrow(size_t segment_bytes, bool no_split)
+{
+    ebb_source source = {sizeof source, &lender, acquire, release, segment_bytes, no_split};
+
+    RIG_OK(ebb_pool_create(0, OPTIONS(.limit_bytes = 8 * CHUNK, .flags = EBB_POOL_NO_THREAD),
+                           &lender.pool));
+    reopen(OPTIONS(.source = &source, .release_delay_ms = 1));
+    memset(&source, 0, sizeof source);
+}
+
+static void finish_borrowing(void)
+{
+    close_pool();
+    RIG_ASSERT(lender.lent_bytes == 0, "%zu bytes were not given back", lender.lent_bytes);
+    RIG_OK(ebb_pool_destroy(lender.pool));
+    finish();
+}
+
+TestSuite(source, .init = start, .fini = finish_borrowing, .timeout = 120);
+
+Test(source, segments_are_split_reused_and_given_back_after_their_work)
+{
+    char *blocks[8];
+
+    borrow(4 * MIB, false);
+    for (uint32_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = take_filled(512 * KIB, stream_a, i);
+    assert_size(lender.acquisitions, ==, 1);
+    assert_size(stats().held_bytes, ==, 4 * MIB);
+    cr_assert_eq(lookup(blocks[3] + 5).base, blocks[3]);
+    churn(5 * MIB, stream_a);
+    churn(6 * MIB, stream_a);
+    assert_size(lender.acquisitions, ==, 2);
+    assert_size(lender.last_bytes, ==, 8 * MIB);
+
+    rig_delay(stream_a, 50 * MILLISECOND);
+    for (uint32_t i = 1; i < COUNT_OF(blocks); i++)
+        give_checked(blocks[i], stream_a, i);
+    assert_ok(ebb_pool_trim(pool));
+    assert_size(lender.lent_bytes, ==, 4 * MIB);
+    assert_size(stats().create_calls, ==, 0);
+}
+
+Test(source, neighbouring_segments_are_not_merged)
+{
+    borrow(0, false);
+    char *first = take(2 * MIB, stream_a);
+    char *second = take(2 * MIB, stream_a);
+    cr_assert_eq(lookup(second).reservation, second);
+    give(first, stream_a);
+    give(second, stream_a);
+    churn(4 * MIB, stream_a);
+    assert_size(lender.acquisitions, ==, 3);
+}
+
+Test(source, without_splitting_each_block_is_an_acquisition)
+{
+    borrow(0, true);
+    for (int i = 0; i < 3; i++) {
+        char *block = take(100, stream_a);
+        cr_assert_eq(lookup(block).reservation, block);
+    }
+    assert_size(lender.acquisitions, ==, 3);
+}
+
+Test(source, upkeep_never_calls_the_lender)
+{
+    borrow(0, false);
+    churn(CHUNK, stream_a);
+    for (int i = 0; i < 5; i++) {
+        rig_pass(20 * MILLISECOND);
+        assert_ok(ebb_pool_maintain(pool));
+    }
+    assert_size(lender.lent_bytes, ==, CHUNK);
+}
+
+Test(source, a_request_that_does_not_fit_gives_idle_segments_back_first)
+{
+    void *ptr;
+
+    borrow(0, false);
+    churn(5 * CHUNK, stream_a);
+    take_filled(6 * CHUNK, stream_b, 1);
+    assert_fails(ebb_alloc(pool, 3 * CHUNK, stream_a, &ptr), EBB_ERR_NO_MEMORY, "24.00 MiB");
+    assert_size(lender.lent_bytes, ==, 6 * CHUNK);
+}
+
+Test(source, alignment_holds_whatever_the_lender_gives)
+{
+    void *offset;
+
+    borrow(0, false);
+    assert_ok(ebb_alloc(lender.pool, 2 * MIB + 256, stream_a, &offset));
+    for (size_t alignment = 512; alignment <= 4 * MIB; alignment *= 2) {
+        char *block =
+            take_with(REQUEST(.bytes = 2 * MIB, .stream = stream_a, .alignment = alignment));
+        assert_size(rig_address(block) % alignment, ==, 0);
+        give(block, stream_a);
+    }
+}
