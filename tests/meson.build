@@ -22,6 +22,7 @@ test_kwargs = {'env': test_env, 'timeout': 600, 'verbose': true}
 subdir('base')
 subdir('driver')
 subdir('pool')
+subdir('stress')
 subdir('replay')
 subdir('hardware')
 subdir('share')

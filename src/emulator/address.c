@@ -156,7 +156,7 @@ void ebb_emu_unreserve_all(void)
 {
     while (ebb_emu.reservation_count)
         unreserve(ebb_emu.reservations[ebb_emu.reservation_count - 1]);
-    LIST_EACH (struct memory, memory, &ebb_emu.shared_memory, link)
+    LIST_EACH(struct memory, memory, &ebb_emu.shared_memory, link)
         if (memory->view)
             ebb_emu_arena_discard(memory);
 }

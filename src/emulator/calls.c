@@ -20,12 +20,20 @@ static int find_call(const char *symbol)
     return -1;
 }
 
+static bool is_beyond_remedy(enum call call)
+{
+    return call == CALL_context_pop || call == CALL_exchange_capture_mode ||
+           call == CALL_primary_release || call == CALL_event_destroy ||
+           call == CALL_stream_destroy || call == CALL_module_unload ||
+           call == CALL_user_object_release;
+}
+
 static bool must_fail(enum call call)
 {
     if (!ebb_emu.fault.countdown)
         return false;
     if (ebb_emu.fault.call == CALL_COUNT) {
-        if (call == CALL_context_pop || call == CALL_exchange_capture_mode)
+        if (is_beyond_remedy(call))
             return false;
     } else if (ebb_emu.fault.call != (int)call) {
         return false;

@@ -3,7 +3,7 @@
 
 static struct capture *find_capture(uint64_t id)
 {
-    LIST_EACH (struct capture, capture, &ebb_emu.captures, link)
+    LIST_EACH(struct capture, capture, &ebb_emu.captures, link)
         if (capture->id == id)
             return capture;
     return NULL;
@@ -24,7 +24,7 @@ cu_result ebb_emu_forbid_unsafe_call(void)
 
     if (thread->capture_mode == CU_MODE_RELAXED)
         return CU_OK;
-    LIST_EACH (struct capture, capture, &ebb_emu.captures, link) {
+    LIST_EACH(struct capture, capture, &ebb_emu.captures, link) {
         bool own = capture->thread == thread->id && capture->mode != CU_MODE_RELAXED;
         if (own || (capture->mode == CU_MODE_GLOBAL && thread->capture_mode == CU_MODE_GLOBAL))
             result = invalidate(capture, CU_ERR_CAPTURE_UNSUPPORTED);
@@ -37,7 +37,7 @@ cu_result ebb_emu_forbid_captures(cu_context context)
 {
     cu_result result = CU_OK;
 
-    LIST_EACH (struct capture, capture, &ebb_emu.captures, link)
+    LIST_EACH(struct capture, capture, &ebb_emu.captures, link)
         if (capture->origin->context == context)
             result = invalidate(capture, CU_ERR_CAPTURE_UNSUPPORTED);
     return result;

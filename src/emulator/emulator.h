@@ -55,8 +55,8 @@ void ebb_emulator_define_kernel(const char *name, size_t param_bytes, bool (*ste
 
 /*
  * Fails the `nth` call from now (from 1) to `symbol`, such as "cuMemCreate", with `error`; if
- * `persistent`, all later ones too. A NULL `symbol` counts every call but those that only
- * restore thread state or name an error.
+ * `persistent`, all later ones too. A NULL `symbol` counts every call but those whose failure
+ * a caller can do nothing about: they restore thread state, or destroy an object that is no memory.
  */
 void ebb_emulator_fail(const char *symbol, unsigned nth, cu_result error, bool persistent);
 

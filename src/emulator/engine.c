@@ -149,7 +149,7 @@ void ebb_emu_catch_up(void)
         again = false;
         ebb_emu.next_due_ns = EBB_NEVER;
         ebb_emu.polling = false;
-        LIST_EACH (struct stream, stream, &ebb_emu.busy, busy_link)
+        LIST_EACH(struct stream, stream, &ebb_emu.busy, busy_link)
             again |= run_stream(stream, now);
     }
     ebb_emu_wake_worker();

@@ -78,7 +78,7 @@ static struct graph *find_finished_graph(cu_graph handle)
 {
     struct graph *graph = ebb_emu_handle_find(GRAPHS, (uintptr_t)handle);
 
-    LIST_EACH (struct capture, capture, &ebb_emu.captures, link)
+    LIST_EACH(struct capture, capture, &ebb_emu.captures, link)
         if (capture->graph == graph)
             return NULL;
     return graph;

@@ -57,7 +57,7 @@ void ebb_emu_memory_drop(struct memory *memory)
 /* Takes back the memory that only descriptors and other processes were keeping. */
 void ebb_emu_collect_shared(void)
 {
-    LIST_EACH (struct memory, memory, &ebb_emu.shared_memory, link)
+    LIST_EACH(struct memory, memory, &ebb_emu.shared_memory, link)
         destroy_if_unused(memory);
 }
 
@@ -152,7 +152,7 @@ cu_result ebb_emu_export_handle(void *shareable, cu_handle handle, int type,
 
 static struct memory *find_shared(struct place place)
 {
-    LIST_EACH (struct memory, memory, &ebb_emu.shared_memory, link)
+    LIST_EACH(struct memory, memory, &ebb_emu.shared_memory, link)
         if (memory->place.arena == place.arena && memory->place.offset == place.offset)
             return memory;
     return NULL;

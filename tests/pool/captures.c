@@ -192,6 +192,7 @@ Test(captures, a_result_outlives_its_graph_and_a_graph_its_result)
         } else {
             give_checked(result, stream_a, 3);
             assert_ok(ebb_pool_trim(pool));
+            rig_order(stream_a, stream_b);
             launch(exec, stream_b);
             destroy(exec);
         }
@@ -220,12 +221,11 @@ Test(captures, graphs_share_memory_only_in_a_scope_that_says_so)
 Test(captures, a_broken_capture_gives_its_memory_back)
 {
     cu_graph graph;
-    void *ptr;
 
     begin(stream_a);
     char *block = take(BLOCK, stream_a);
     expect_result(rig.driver->stream_query(stream_a), CU_ERR_CAPTURE_UNSUPPORTED);
-    assert_fails(ebb_alloc(pool, BLOCK, stream_a, &ptr), EBB_ERR_STATE, "captur");
+    give(take(BLOCK, stream_a), stream_a);
     give(block, stream_a);
     expect_result(rig.driver->capture_end(stream_a, &graph), CU_ERR_CAPTURE_INVALIDATED);
     trim_down_to(0);

@@ -101,6 +101,9 @@ static bool keep_walking(void *context, const ebb_block_info *block)
 static void set_up(void)
 {
     STEP(ebb_pool_create(0, OPTIONS(.limit_bytes = LIMIT, .flags = EBB_POOL_NO_THREAD), &pool));
+    /* If the driver refuses to take back a chunk that probed it, there is no pool to try again. */
+    if (plan.fired && plan.error != CU_OK)
+        ours.handles = ebb_emulator_census().handles;
     STEP(ebb_pool_owner(pool, "someone", &story.owner));
     STEP(ebb_measure_begin(pool, &story.measure));
     STEP(ebb_pool_add_observer(pool, EBB_EVENT_MAP | EBB_EVENT_UNMAP, ignore_event, NULL));

@@ -3,9 +3,9 @@
 ebb_pool *pool;
 cu_stream stream_a;
 cu_stream stream_b;
+struct emulator_census ours;
 
 static bool manual_clock;
-static struct emulator_census ours; /* what the rig and the test have made */
 
 cu_stream new_stream(unsigned flags)
 {

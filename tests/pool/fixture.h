@@ -26,6 +26,7 @@
 extern ebb_pool *pool;
 extern cu_stream stream_a;
 extern cu_stream stream_b;
+extern struct emulator_census ours; /* what the rig and the test have made */
 
 void start(void);
 void start_emulated(void);

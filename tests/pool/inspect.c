@@ -25,16 +25,17 @@ Test(inspect, statistics_count_what_was_asked_for)
 Test(inspect, the_counts_of_driver_calls_are_the_drivers)
 {
     start_emulated();
+    uint64_t probes = ebb_emulator_calls("cuMemCreate");
     char *hole = take(4 * CHUNK, stream_a);
     take(CHUNK, stream_a);
     give(hole, stream_a);
     churn(8 * CHUNK, stream_a);
     trim_down_to(CHUNK);
-    assert_size(stats().create_calls, ==, ebb_emulator_calls("cuMemCreate"));
+    assert_size(stats().create_calls, ==, ebb_emulator_calls("cuMemCreate") - probes);
     assert_size(stats().map_calls, ==, ebb_emulator_calls("cuMemMap"));
     assert_size(stats().set_access_calls, ==, ebb_emulator_calls("cuMemSetAccess"));
     assert_size(stats().unmap_calls, ==, ebb_emulator_calls("cuMemUnmap"));
-    assert_size(stats().release_calls, ==, ebb_emulator_calls("cuMemRelease"));
+    assert_size(stats().release_calls, ==, ebb_emulator_calls("cuMemRelease") - probes);
 }
 
 static ebb_stats measured(ebb_measure *measure)

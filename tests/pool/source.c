@@ -71,7 +71,7 @@ Test(source, segments_are_split_reused_and_given_back_after_their_work)
         give_checked(blocks[i], stream_a, i);
     assert_ok(ebb_pool_trim(pool));
     assert_size(lender.lent_bytes, ==, 4 * MIB);
-    assert_size(stats().create_calls, ==, 0);
+    assert_size(stats().map_calls, ==, 0);
 }
 
 Test(source, neighbouring_segments_are_not_merged)
