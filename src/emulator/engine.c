@@ -115,8 +115,10 @@ static void complete_head(struct stream *stream, uint64_t time_ns)
     op->time_ns = stream->idle_since_ns = time_ns;
     stream->head = op->next;
     ebb_emu_free(op->work.staged);
-    if (op->graph)
+    if (op->graph) {
+        ebb_emu_order_merge(&op->graph->launches, op->order, op->stamp);
         ebb_emu_graph_drop(op->graph);
+    }
     ebb_emu_op_drop(op->awaited);
     ebb_emu_op_drop(op);
 }

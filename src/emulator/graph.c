@@ -27,6 +27,9 @@ void ebb_emu_run_destructors(void)
 
         list_remove(&doomed->link);
         ebb_emu_free(doomed);
+        ebb_emu.host_version +=
+            ebb_emu_order_merge(&ebb_emu.observed, object.launches, (struct stamp){0});
+        ebb_emu_order_drop(object.launches);
         thread->in_destructor = true;
         ebb_emu_unlock();
         object.destroy(object.data);
@@ -59,8 +62,11 @@ void ebb_emu_graph_drop(struct graph *graph)
 {
     if (--graph->refs)
         return;
-    for (size_t i = 0; i < graph->object_count; i++)
+    for (size_t i = 0; i < graph->object_count; i++) {
+        ebb_emu_order_merge(&graph->objects[i]->launches, graph->launches, (struct stamp){0});
         drop_object(graph->objects[i], 1);
+    }
+    ebb_emu_order_drop(graph->launches);
     for (size_t i = 0; i < graph->node_count; i++)
         ebb_emu_free(graph->nodes[i].work.staged);
     ebb_emu_free(graph->objects);

@@ -191,6 +191,7 @@ struct user_object {
     struct list link; /* in `doomed` */
     size_t refs;
     uintptr_t handle;
+    struct order *launches; /* what its end tells the host to be done */
     cu_host_fn destroy;
     void *data;
 };
@@ -198,6 +199,7 @@ struct user_object {
 struct graph {
     size_t refs;
     uintptr_t handle;
+    struct order *launches; /* those that have ended */
     size_t branch_count;
     struct node *nodes;
     size_t node_count;

@@ -26,6 +26,7 @@ Test(inspect, the_counts_of_driver_calls_are_the_drivers)
 {
     start_emulated();
     uint64_t probes = ebb_emulator_calls("cuMemCreate");
+    uint64_t released_probes = ebb_emulator_calls("cuMemRelease");
     char *hole = take(4 * CHUNK, stream_a);
     take(CHUNK, stream_a);
     give(hole, stream_a);
@@ -35,7 +36,7 @@ Test(inspect, the_counts_of_driver_calls_are_the_drivers)
     assert_size(stats().map_calls, ==, ebb_emulator_calls("cuMemMap"));
     assert_size(stats().set_access_calls, ==, ebb_emulator_calls("cuMemSetAccess"));
     assert_size(stats().unmap_calls, ==, ebb_emulator_calls("cuMemUnmap"));
-    assert_size(stats().release_calls, ==, ebb_emulator_calls("cuMemRelease") - probes);
+    assert_size(stats().release_calls, ==, ebb_emulator_calls("cuMemRelease") - released_probes);
 }
 
 static ebb_stats measured(ebb_measure *measure)
