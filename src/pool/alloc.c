@@ -74,7 +74,7 @@ ebb_status ebb_order_hit(struct order *order, enum space_kind kind, bool thoroug
     struct range *range = fit_in(space, order->home, order, effort);
     if (!range && order->home != HOME_READY)
         range = fit_in(space, HOME_READY, order, effort);
-    if (!range)
+    if (!range || (order->mending = ebb_window_should_mend(order, range)))
         return EBB_OK;
     EBB_TRY(ebb_ranges_reserve(&order->pool->ranges, 2));
     uintptr_t start = align_up(range->addr, order->alignment);
@@ -181,6 +181,7 @@ static ebb_status allocate(ebb_pool *pool, const ebb_request *request, void **ou
         .bytes = request->bytes,
         .alignment = max_size(request->alignment, BLOCK_UNIT),
         .flags = request->flags,
+        .may_mend = true,
         .address = (uintptr_t)request->address,
         .owner = request->owner ? request->owner : pool->default_owner,
         .scope = request->scope ? request->scope : &pool->base_scope,

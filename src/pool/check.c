@@ -102,6 +102,7 @@ static ebb_status check_extent(const ebb_pool *pool, const struct extent *extent
 static ebb_status check_space(struct space *space, struct tally *tally)
 {
     size_t home = HOME_READY;
+    size_t bare = 0;
 
     do {
         struct bins *bins = space_bins(space, home);
@@ -116,8 +117,10 @@ static ebb_status check_space(struct space *space, struct tally *tally)
     } while (space_next_home(space, &home));
     LIST_EACH(struct range, range, &space->bare, link) {
         RULE(range->kind == RANGE_BARE, range->addr);
-        tally->listed_bare++;
+        bare++;
     }
+    RULE(bare == space->bare_count, 0);
+    tally->listed_bare += bare;
     return EBB_OK;
 }
 

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { SPLITS_PER_CARVE = 2 };
+enum { SPLITS_PER_CARVE = 2, TOLERATED_WASTE = 128 /* as a fraction of live */ };
 
 struct growth {
     struct order *order;
@@ -160,15 +160,27 @@ static void commit_step(struct growth *growth, struct step *step)
     install(growth, step);
 }
 
+/* No idle chunk was left to take, so what is held and not live lies in parts of chunks. */
+static void note_waste(struct space *space)
+{
+    const ebb_stats *now = &space->pool->ledger.now;
+
+    space->frayed = space->kind == SPACE_LARGE &&
+                    now->held_bytes > now->live_bytes + now->live_bytes / TOLERATED_WASTE;
+}
+
 static void commit(struct growth *growth, struct range *first)
 {
     uintptr_t end = growth->start + growth->order->span;
     struct range *below = NULL;
     struct range *above = NULL;
+    bool created = false;
 
     ebb_ledger_note_held(growth->order->pool);
-    for (size_t i = 0; i < growth->plan.count; i++)
+    for (size_t i = 0; i < growth->plan.count; i++) {
+        created |= !growth->plan.steps[i].donor;
         commit_step(growth, &growth->plan.steps[i]);
+    }
     if (first->addr < growth->start) {
         below = first;
         first = ebb_range_split(below, growth->start);
@@ -182,6 +194,8 @@ static void commit(struct growth *growth, struct range *first)
             break;
     }
     ebb_order_fulfil(growth->order, first);
+    if (created)
+        note_waste(growth->extent->space);
     if (below)
         ebb_range_make_free(below);
     if (above)
@@ -244,7 +258,7 @@ static ebb_status try_growing(struct order *order, struct space *space, size_t b
         EBB_TRY(ebb_window_at(order, &window));
     else
         window = ebb_window_choose(order, space);
-    *has_window = window.first || order->address;
+    *has_window = window.first || order->address || order->mending;
     return window.first ? grow_into(order, window, budget) : EBB_OK;
 }
 

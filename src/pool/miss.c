@@ -26,6 +26,7 @@ static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, s
 {
     ebb_pool *pool = order->pool;
 
+    order->mending = false;
     ebb_captures_sweep(pool, false);
     ebb_fronts_drain(pool);
     if (order->address)
@@ -52,7 +53,15 @@ static ebb_status miss(struct order *order, enum space_kind kind)
             pool, (struct idle_rule){.ready_only = true, .device_bytes = order->span}));
         EBB_TRY(ebb_reap(pool));
     }
-    return ebb_order_grow(order, space);
+    EBB_TRY(ebb_order_grow(order, space));
+    bool declined = order->mending && !order->result;
+    order->may_mend = order->mending = false;
+    if (declined) {
+        pool_lock(pool);
+        status = ebb_order_hit(order, kind, true);
+        pool_unlock(pool);
+    }
+    return status;
 }
 
 ebb_status ebb_order_miss(struct order *order, enum space_kind kind)

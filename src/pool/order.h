@@ -18,6 +18,8 @@ struct order {
     uint64_t capture;        /* its number, if the stream is capturing */
     uint16_t home;           /* the stream whose pending frees it may reuse in place */
     uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
+    bool may_mend;           /* only at the first try */
+    bool mending;            /* it has passed over an island */
     bool over_owner_limit;   /* why the latest attempt did not fit */
     uintptr_t result;        /* 0 until it is served */
 };
@@ -55,6 +57,9 @@ struct window {
     struct range *first; /* NULL if there is none */
     uintptr_t start;
 };
+
+/* Whether a block that fits this free range is better put beside other blocks, by moves. */
+bool ebb_window_should_mend(const struct order *order, const struct range *fit);
 
 struct window ebb_window_choose(const struct order *order, struct space *space);
 

@@ -52,31 +52,46 @@ static ebb_status offer(struct planner *planner, struct range *range, struct map
     return EBB_OK;
 }
 
-/* From the smallest ranges, which leaves the large ones for hits. */
-static ebb_status gather_in(struct planner *planner, struct bins *bins)
+/* From the side of a gap where there is one, so that no new gap opens. */
+static ebb_status offer_range(struct planner *planner, struct range *range)
 {
-    for (struct range *range = bins ? ebb_bins_first(bins, planner->sizes[GRANULE]) : NULL; range;
-         range = ebb_bins_next(bins, range)) {
-        for (uintptr_t top = range_end(range); top > range->addr;) {
-            struct mapping *mapping = extent_mapping(range->extent, top - 1);
-            if (range_covers(range, mapping))
-                EBB_TRY(offer(planner, range, mapping));
-            top = mapping->addr;
-        }
+    bool upwards = range_is_gap(range->prev) && !range_is_gap(range->next);
+
+    for (uintptr_t low = range->addr, high = range_end(range); low < high;) {
+        struct mapping *mapping = extent_mapping(range->extent, upwards ? low : high - 1);
+
+        if (range_covers(range, mapping))
+            EBB_TRY(offer(planner, range, mapping));
+        if (upwards)
+            low = mapping_end(mapping);
+        else
+            high = mapping->addr;
     }
     return EBB_OK;
 }
 
+static ebb_status gather_in(struct planner *planner, struct bins *bins, int gaps)
+{
+    for (struct range *range = ebb_bins_first(bins, planner->sizes[GRANULE]); range;
+         range = ebb_bins_next(bins, range))
+        if (range_is_gap(range->prev) + range_is_gap(range->next) == gaps)
+            EBB_TRY(offer_range(planner, range));
+    return EBB_OK;
+}
+
+/* Islands first and holes between blocks last, each from the smallest: that frays the least. */
 static ebb_status gather(struct planner *planner)
 {
-    EACH_SPACE(space, planner->order->pool) {
-        size_t home = HOME_READY;
+    for (int gaps = 2; gaps >= 0; gaps--) {
+        EACH_SPACE(space, planner->order->pool) {
+            size_t home = HOME_READY;
 
-        if (space->whole_only || !scope_yields_chunks(space->scope))
-            continue;
-        do
-            EBB_TRY(gather_in(planner, space_bins(space, home)));
-        while (space_next_home(space, &home));
+            if (space->whole_only || !scope_yields_chunks(space->scope))
+                continue;
+            do
+                EBB_TRY(gather_in(planner, space_bins(space, home), gaps));
+            while (space_next_home(space, &home));
+        }
     }
     return EBB_OK;
 }
@@ -209,7 +224,7 @@ ebb_status ebb_plan(const struct order *order, struct window window, size_t devi
         .plan = plan,
         .sizes = {pool->device.granularity, pool->ledger.now.chunk_bytes},
         .allowed = {!host_only, space_is_host(space)},
-        .budget = {device_budget, host_only ? SIZE_MAX : spill_left},
+        .budget = {order->mending ? 0 : device_budget, host_only ? SIZE_MAX : spill_left},
     };
     ebb_status status = plan_with_donors(&planner, window);
     for (int where = 0; where < LOCATION_COUNT; where++)

@@ -89,6 +89,7 @@ void ebb_range_absorb_next(struct range *range)
 
 void ebb_range_loosen(struct range *range)
 {
+    range->extent->space->bare_count -= range->kind == RANGE_BARE;
     if (range->kind == RANGE_FREE)
         ebb_bins_remove(space_bins(range->extent->space, range->home), range);
     else if (range->kind == RANGE_BARE || range->kind == RANGE_STALE)
@@ -130,6 +131,7 @@ void ebb_range_file_free(struct range *range)
 static void file_bare(struct range *range)
 {
     range->kind = RANGE_BARE;
+    range->extent->space->bare_count++;
     range->fences = (struct fences){0};
     list_append(&range->extent->space->bare, &range->link);
 }

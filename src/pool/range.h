@@ -116,6 +116,8 @@ struct space {
     size_t reserved_bytes;
     struct list extents;
     struct list bare;
+    size_t bare_count;
+    bool frayed;         /* it last grew with too much idle in parts of chunks */
     struct bins **homes; /* by stream index; NULL where a stream has had nothing */
     size_t home_count;
     struct bins ready;
@@ -149,6 +151,12 @@ static inline uintptr_t range_end(const struct range *range)
 static inline bool range_is_block(const struct range *range)
 {
     return range->kind >= RANGE_LIVE;
+}
+
+/* Whether a neighbour, which may be NULL, has no memory or is losing it. */
+static inline bool range_is_gap(const struct range *range)
+{
+    return !range || range->kind == RANGE_BARE || range->kind == RANGE_STALE;
 }
 
 static inline struct mapping *extent_mapping(const struct extent *extent, uintptr_t addr)

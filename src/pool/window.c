@@ -1,7 +1,7 @@
 /* Chooses the addresses for a miss: those that need the fewest new mappings. */
 #include "pool/order.h"
 
-enum { HEADROOM_FROM_CHUNKS = 8 };
+enum { HEADROOM_FROM_CHUNKS = 8, MEND_ISLAND_CHUNKS = 32, MEND_FROM_GAPS = 8 };
 
 struct search {
     const struct order *order;
@@ -42,6 +42,8 @@ static void consider(struct search *search, struct range *near, uintptr_t start,
         near = near->prev;
     while (is_usable(order, near) && range_end(near) <= start)
         near = near->next;
+    if (order->mending && !(near && near->prev && range_is_block(near->prev)))
+        return;
     for (const struct range *range = near;; range = range->next) {
         if (!is_usable(order, range))
             return;
@@ -87,6 +89,21 @@ static void leave_headroom(struct search *search, struct space *space)
         *search = roomy;
 }
 
+/*
+ * Moves cut free memory into islands. A block on an island of its own wastes half a chunk, so over
+ * many loops held would creep up. Once that shows, blocks go beside others instead, which closes
+ * the gaps, and small islands only give chunks.
+ */
+bool ebb_window_should_mend(const struct order *order, const struct range *fit)
+{
+    const struct space *space = fit->extent->space;
+
+    return space->frayed && order->may_mend && space->bare_count > MEND_FROM_GAPS &&
+           range_is_gap(fit->prev) && range_is_gap(fit->next) &&
+           fit->bytes < MEND_ISLAND_CHUNKS * order->pool->ledger.now.chunk_bytes &&
+           order->donor_home != NO_STREAM && scope_yields_chunks(space->scope);
+}
+
 struct window ebb_window_choose(const struct order *order, struct space *space)
 {
     struct search search = {.order = order};
@@ -104,7 +121,8 @@ struct window ebb_window_choose(const struct order *order, struct space *space)
             consider(&search, high, round_down(range_end(high) - order->span, order->alignment),
                      bare->bytes);
     }
-    if (search.best.first && search.cost > order->span / 2 && has_outgrown(order, space))
+    if (search.best.first && !order->mending && search.cost > order->span / 2 &&
+        has_outgrown(order, space))
         leave_headroom(&search, space);
     return search.best;
 }
