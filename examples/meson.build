@@ -1,0 +1,14 @@
+
+share_block = executable('share_block', 'share_block.c', dependencies: ebballoc_dep)
+test('share_block', share_block, env: ['EBB_DRIVER=emulated'], suite: 'examples')
+
+mpi = dependency('mpi', language: 'c', required: false)
+if not mpi.found()
+  mpi = dependency('mpich', required: false)
+endif
+mpiexec = find_program('mpiexec', required: false)
+if mpi.found() and mpiexec.found()
+  team_mpi = executable('team_mpi', 'team_mpi.c', dependencies: [ebballoc_dep, mpi])
+  test('team_mpi', mpiexec, args: ['-n', '2', team_mpi], suite: 'examples',
+    env: ['EBB_DRIVER=emulated', 'EBB_EMULATED_DEVICES=2'])
+endif

@@ -50,8 +50,12 @@ EBB_API EBB_NODISCARD ebb_status ebb_arena_create(ebb_pool *pool, const ebb_aren
  */
 EBB_API ebb_status ebb_arena_destroy(ebb_arena *arena);
 
-/** Not collective. The memory is aligned to 256 and usable at once. Zero bytes give NULL. */
-EBB_API EBB_NODISCARD ebb_status ebb_arena_alloc(ebb_arena *arena, size_t bytes, void **out);
+/**
+ * Not collective. The memory is aligned to 256 and usable at once. Zero bytes give NULL.
+ * `flags` is 0 or EBB_ALLOC_NO_CALLBACKS.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_arena_alloc(ebb_arena *arena, size_t bytes, uint64_t flags,
+                                                 void **out);
 
 /**
  * Not collective, and does not wait. The memory is reused once the work queued on `stream` is
@@ -59,7 +63,7 @@ EBB_API EBB_NODISCARD ebb_status ebb_arena_alloc(ebb_arena *arena, size_t bytes,
  */
 EBB_API ebb_status ebb_arena_free(ebb_arena *arena, void *ptr, ebb_stream stream);
 
-/** Gives back empty segments and unused peer mappings now. Never waits. */
+/** Unmaps unused peer segments now, and hands empty ones to the pool, which soon releases them. */
 EBB_API ebb_status ebb_arena_trim(ebb_arena *arena);
 
 EBB_API EBB_NODISCARD ebb_status ebb_arena_describe(ebb_arena *arena, ebb_arena_stats *out);

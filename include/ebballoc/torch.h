@@ -21,6 +21,10 @@ EBB_API void *ebb_torch_alloc(size_t bytes, int device, ebb_stream stream);
  */
 EBB_API void ebb_torch_free(void *ptr, size_t bytes, int device, ebb_stream stream);
 
+/** The same pair for NCCL's registration: pinned, contiguous blocks of the owner "nccl". */
+EBB_API void *ebb_torch_alloc_contiguous(size_t bytes, int device, ebb_stream stream);
+EBB_API void ebb_torch_free_contiguous(void *ptr, size_t bytes, int device, ebb_stream stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -79,8 +79,8 @@ static ebb_status place_on_new_segment(ebb_arena *arena, struct allocation *allo
 
     if (!segment)
         return ebb_fail_host();
-    ebb_status status =
-        ebb_segment_create(arena, align_up(allocation->bytes, SYMMETRIC_ALIGNMENT), segment);
+    ebb_status status = ebb_segment_create(arena, align_up(allocation->bytes, SYMMETRIC_ALIGNMENT),
+                                           allocation->flags, segment);
     if (status == EBB_OK) {
         pthread_mutex_lock(&arena->lock);
         status = place(arena, allocation, segment);
@@ -126,6 +126,7 @@ static ebb_status place_after_returns(ebb_arena *arena, struct allocation *alloc
         status = ebb_wait_pause(&wait, "freed symmetric memory");
     if (status == EBB_ERR_INTERRUPTED)
         return status;
+    ebb_arena_trim(arena);
     status = place_anywhere(arena, allocation);
     if (status == EBB_ERR_NO_MEMORY && bytes > 0)
         ebb_append_error("; %s of freed symmetric memory waits for a window or for queued work",
@@ -133,16 +134,18 @@ static ebb_status place_after_returns(ebb_arena *arena, struct allocation *alloc
     return status;
 }
 
-ebb_status ebb_allocation_make(ebb_arena *arena, size_t bytes, struct allocation **out)
+ebb_status ebb_allocation_make(ebb_arena *arena, size_t bytes, uint64_t flags,
+                               struct allocation **out)
 {
     struct allocation *allocation = ebb_host_alloc(1, sizeof *allocation);
-    bool returns_pending = arena->unreturned_bytes > 0;
+    /* Without callbacks, the pool has not asked this arena for its empty segments either. */
+    bool worth_retrying = arena->unreturned_bytes > 0 || flags & EBB_ALLOC_NO_CALLBACKS;
 
     if (!allocation)
         return ebb_fail_host();
-    *allocation = (struct allocation){.bytes = bytes, .holders = 1};
+    *allocation = (struct allocation){.bytes = bytes, .flags = flags, .holders = 1};
     ebb_status status = place_anywhere(arena, allocation);
-    if (status == EBB_ERR_NO_MEMORY && returns_pending)
+    if (status == EBB_ERR_NO_MEMORY && worth_retrying)
         status = place_after_returns(arena, allocation);
     if (status == EBB_OK)
         *out = allocation;
@@ -201,7 +204,7 @@ bool ebb_arena_collect(ebb_arena *arena)
     return !list_is_empty(&arena->freed);
 }
 
-ebb_status ebb_arena_alloc(ebb_arena *arena, size_t bytes, void **out)
+ebb_status ebb_arena_alloc(ebb_arena *arena, size_t bytes, uint64_t flags, void **out)
 {
     struct allocation *allocation;
 
@@ -210,9 +213,12 @@ ebb_status ebb_arena_alloc(ebb_arena *arena, size_t bytes, void **out)
     EBB_REQUIRE(arena);
     EBB_TRY(ebb_arena_usable(arena));
     EBB_TRY(require_size(bytes));
+    if (flags & ~(uint64_t)EBB_ALLOC_NO_CALLBACKS)
+        return ebb_fail(EBB_ERR_INVALID,
+                        "the only flag of ebb_arena_alloc is EBB_ALLOC_NO_CALLBACKS");
     if (bytes == 0)
         return EBB_OK;
-    EBB_TRY(ebb_allocation_make(arena, bytes, &allocation));
+    EBB_TRY(ebb_allocation_make(arena, bytes, flags, &allocation));
     pthread_mutex_lock(&arena->lock);
     allocation->live = true;
     *out = (void *)allocation->base;

@@ -18,6 +18,7 @@ struct allocation {
     struct segment *segment;
     uintptr_t base;
     size_t bytes;
+    uint64_t flags; /* of the request */
     size_t holders;
     bool live;       /* the caller has it */
     bool unreturned; /* the caller has freed it */
@@ -61,7 +62,8 @@ static inline ebb_status require_size(size_t bytes)
 ebb_status ebb_arena_usable(const ebb_arena *arena);
 
 /* Hold no lock. The result has one holder, and is not live. */
-ebb_status ebb_allocation_make(ebb_arena *arena, size_t bytes, struct allocation **out);
+ebb_status ebb_allocation_make(ebb_arena *arena, size_t bytes, uint64_t flags,
+                               struct allocation **out);
 
 /* The rest need the lock. */
 ebb_status ebb_allocation_find(ebb_arena *arena, const void *ptr, struct allocation **out);

@@ -119,7 +119,7 @@ static ebb_status open_slab(ebb_heap *heap, size_t request, struct note *note, s
     list_append(&heap->slabs, &slab->link);
     *out = slab;
 
-    EBB_TRY(ebb_segment_create(team->arena, request, &slab->segment));
+    EBB_TRY(ebb_segment_create(team->arena, request, 0, &slab->segment));
     EBB_TRY(map_own_segment(heap, slab));
     if (team->options.size > 1)
         EBB_TRY(ebb_segment_export(team->arena, &slab->segment));

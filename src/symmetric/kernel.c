@@ -11,7 +11,7 @@ _Static_assert(offsetof(struct signal_job, rank) == 32 && offsetof(struct signal
                "the PTX has these offsets");
 
 /* PTX, which the driver compiles, so that building the library takes no CUDA toolkit. */
-const char ebb_kernel_ptx[] =
+static const char ptx[] =
     ".version 6.4\n"
     ".target sm_70\n"
     ".address_size 64\n"
@@ -145,14 +145,19 @@ static bool emulate(void *parameter)
     return done;
 }
 
+void ebb_kernel_define_emulated(void)
+{
+    ebb_emulator_define_kernel(KERNEL_NAME, sizeof(struct launch), emulate);
+}
+
 /* ---- Through the driver ---- */
 
 ebb_status ebb_kernel_load(const struct driver *driver, struct kernel *out)
 {
     cu_module module;
 
-    ebb_emulator_define_kernel(KERNEL_NAME, sizeof(struct launch), emulate);
-    EBB_TRY(ebb_driver_status(driver, driver->module_load(&module, ebb_kernel_ptx),
+    ebb_kernel_define_emulated();
+    EBB_TRY(ebb_driver_status(driver, driver->module_load(&module, ptx),
                               "loading the signal kernel, which needs compute capability 7.0,"));
     out->module = module;
     return ebb_driver_status(driver, driver->module_function(&out->function, module, KERNEL_NAME),

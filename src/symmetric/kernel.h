@@ -49,6 +49,7 @@ void ebb_kernel_unload(const struct driver *driver, struct kernel *kernel);
 ebb_status ebb_kernel_launch(const struct driver *driver, const struct kernel *kernel,
                              const struct signal_job *job, cu_stream stream);
 
-extern const char ebb_kernel_ptx[];
+/* Tells the emulator what the kernel does. */
+void ebb_kernel_define_emulated(void);
 
 #endif

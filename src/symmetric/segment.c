@@ -17,11 +17,11 @@ size_t ebb_segment_bytes(const ebb_arena *arena, size_t request)
     return round_up(request, arena->device->granularity);
 }
 
-ebb_status ebb_segment_create(ebb_arena *arena, size_t request, struct segment *out)
+ebb_status ebb_segment_create(ebb_arena *arena, size_t request, uint64_t flags, struct segment *out)
 {
     ebb_request block = {.struct_size = sizeof block,
                          .bytes = ebb_segment_bytes(arena, request),
-                         .flags = EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS,
+                         .flags = flags | EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS,
                          .owner = arena->owner};
     void *base;
 

@@ -30,7 +30,8 @@ enum segment_kind ebb_segment_kind(const ebb_arena *arena, size_t request);
 size_t ebb_segment_bytes(const ebb_arena *arena, size_t request);
 
 /* Hold no lock: the pool may wait, and may run pressure callbacks. */
-ebb_status ebb_segment_create(ebb_arena *arena, size_t request, struct segment *out);
+ebb_status ebb_segment_create(ebb_arena *arena, size_t request, uint64_t flags,
+                              struct segment *out);
 
 /* Fills the ticket, unless that has been done. */
 ebb_status ebb_segment_export(ebb_arena *arena, struct segment *segment);

@@ -208,7 +208,7 @@ static ebb_status offer(ebb_team *team, const struct window_plan *plan, struct n
     note->terms[TERM_FLAGS] = plan->options.flags;
     note->terms[TERM_PAD] = window->pad_bytes;
     note->room = plan->stride;
-    EBB_TRY(ebb_allocation_make(arena, pad_offset(team) + window->pad_bytes, &window->control));
+    EBB_TRY(ebb_allocation_make(arena, pad_offset(team) + window->pad_bytes, 0, &window->control));
 
     pthread_mutex_lock(&arena->lock);
     ebb_status status = plan->heap_base ? EBB_OK : offer_buffer(window, plan, note);

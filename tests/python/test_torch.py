@@ -33,6 +33,7 @@ def emulated(tmp_path_factory):
         *("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", '-DEBB_VERSION=""'),
         *("-I", ROOT / "include", "-I", ROOT / "src", "-isystem", found[0], "-idirafter", found[1]),
         *(HERE / "runtime.c", *ROOT.glob("src/base/*.c"), *ROOT.glob("src/emulator/*.c")),
+        *(HERE / "peers.c", ROOT / "src/symmetric/kernel.c", ROOT / "src/driver/guard.c"),
         *("-Wl,-soname,libcuda.so.1", f"-Wl,--version-script={HERE / 'runtime.map'}"),
         *("-o", folder / "runtime.so"),
     )
@@ -63,7 +64,7 @@ def test_eight_ranks_compile_once(emulated, tmp_path):
     run_python(code, env={**emulated, "CXX": "no-such-compiler"})
 
 
-@pytest.mark.parametrize("name", ["memory", "streams", "pools"])
+@pytest.mark.parametrize("name", ["memory", "streams", "pools", "sharing", "symmetric"])
 def test_cases(emulated, name):
     run_cases(name, emulated)
 

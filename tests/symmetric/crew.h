@@ -81,7 +81,7 @@ static inline char *arena_alloc(struct crew crew, size_t bytes)
 {
     void *ptr;
 
-    RIG_OK(ebb_arena_alloc(crew.arena, bytes, &ptr));
+    RIG_OK(ebb_arena_alloc(crew.arena, bytes, 0, &ptr));
     return ptr;
 }
 

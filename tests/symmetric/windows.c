@@ -177,7 +177,7 @@ static void bad_pointers(void)
     void *none;
 
     CHECK(!arena_alloc(crew, 0));
-    CHECK_FAILS(ebb_arena_alloc(crew.arena, SIZE_MAX, &none), EBB_ERR_OVERFLOW, "EBB_MAX_BYTES");
+    CHECK_FAILS(ebb_arena_alloc(crew.arena, SIZE_MAX, 0, &none), EBB_ERR_OVERFLOW, "EBB_MAX_BYTES");
     CHECK_FAILS(ebb_rendezvous(crew.team, ptr + 1000, NULL, &window), EBB_ERR_NOT_ALLOCATED, "");
     CHECK_FAILS(ebb_rendezvous(crew.team, ptr, &tiny, &window), EBB_ERR_INVALID, "a pad for 1");
     CHECK_FAILS(ebb_arena_free(crew.arena, NULL, me.stream), EBB_ERR_NULL_POINTER, "null");

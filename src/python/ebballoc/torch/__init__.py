@@ -11,9 +11,9 @@ import torch
 
 from ebballoc._errors import StateError, UnsupportedError
 from ebballoc._paths import get_library
-from ebballoc.torch import _build
+from ebballoc.torch import _build, _sharing
 
-__all__ = ["install", "is_installed", "mem_pool"]
+__all__ = ["install", "is_installed", "mem_pool", "nccl_mem_pool", "use_symmetric_memory"]
 
 _OLDEST_RELEASE = (2, 10)
 _SOURCES = sorted(_build.SOURCES.glob("*.cpp"))
@@ -94,9 +94,9 @@ def install() -> None:
 
 
 @functools.cache
-def _segment_allocator() -> Any:
+def _segment_allocator(suffix: str = "") -> Any:
     allocator = torch.cuda.memory.CUDAPluggableAllocator(
-        str(get_library()), "ebb_torch_alloc", "ebb_torch_free"
+        str(get_library()), f"ebb_torch_alloc{suffix}", f"ebb_torch_free{suffix}"
     ).allocator()
     # Some releases keep a bare pointer to it, and use that until the process ends.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(allocator))
@@ -113,3 +113,25 @@ def mem_pool(*, use_on_oom: bool = False, no_split: bool = False) -> "torch.cuda
     torch.cuda.init()
     allocator = None if is_installed() else _segment_allocator()
     return torch.cuda.MemPool(allocator, use_on_oom=use_on_oom, no_split=no_split)
+
+
+def nccl_mem_pool() -> "torch.cuda.MemPool":
+    """A `torch.cuda.MemPool` whose segments NCCL can register. It needs no compiler.
+
+    Each segment is one physical handle, pinned for as long as the MemPool has it.
+    """
+    _check_build()
+    torch.cuda.init()
+    return torch.cuda.MemPool(_segment_allocator("_contiguous"))
+
+
+def use_symmetric_memory(*, timeout: float | None = None) -> None:
+    """Makes the pool the backend of `torch.distributed._symmetric_memory`.
+
+    Call it on every rank before the first symmetric tensor, with or without `install`. A
+    rendezvous gives up after `timeout` seconds; by default, after its process group's timeout.
+    The first call on a machine compiles a small library against the installed PyTorch.
+    """
+    if os.environ.get("EBB_DISABLE", "0") in ("", "0"):
+        _check_build()
+        _sharing.choose_symmetric_backend(timeout)

@@ -1,5 +1,6 @@
 // Allocation and free.
 #include "device.h"
+#include "ipc.h"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/llvmMathExtras.h>
@@ -164,6 +165,7 @@ bool Device::free(void *ptr)
     }
     c10::reportMemoryUsageToProfiler(ptr, -static_cast<int64_t>(block.size), allocated,
                                      footprint_.bytes(), {c10::kCUDA, index_});
+    ipc::forget(ptr);
     give_back(ptr, block);
     return true;
 }

@@ -1,5 +1,6 @@
 // PyTorch's CUDAAllocator: it finds the device that a call is about, and installs itself.
 #include "device.h"
+#include "ipc.h"
 
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
@@ -245,6 +246,7 @@ public:
         else
             C10_CUDA_CHECK(error);
         device(holder).enable_peer(accessor);
+        ipc::enable_peer(accessor, holder);
     }
 
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
@@ -260,13 +262,16 @@ public:
         C10_CUDA_CHECK(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToDevice));
     }
 
-    caching::ShareableHandle shareIpcHandle(void * /*ptr*/) override
+    caching::ShareableHandle shareIpcHandle(void *ptr) override
     {
-        TORCH_CHECK_NOT_IMPLEMENTED(false, "ebballoc cannot send CUDA tensors between processes");
+        TORCH_CHECK(locate(ptr).first, "invalid device pointer: ", ptr);
+        return ipc::share(ptr);
     }
 
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override
     {
+        if (auto mapped = ipc::open(handle))
+            return mapped;
         return replaced_->getIpcDevPtr(std::move(handle));
     }
 

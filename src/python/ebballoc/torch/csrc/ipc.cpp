@@ -1,0 +1,115 @@
+#include "ipc.h"
+
+#include "heap.h"
+
+#include <ebballoc/share.h>
+
+#include <cstring>
+#include <set>
+
+namespace ebballoc::ipc
+{
+namespace
+{
+
+// PyTorch's own allocator reads the first byte as a version, and refuses the handle as too new.
+constexpr std::string_view kPrefix = "ebballoc";
+
+struct Offer {
+    ebb_export *handle = nullptr;
+    ebb_ticket ticket{};
+};
+
+// Imports open and close outside the lock, as their waits may give up the GIL and take it again.
+struct State {
+    std::mutex mutex;
+    std::unordered_map<void *, Offer> offers;
+    std::unordered_map<ebb_import *, c10::DeviceIndex> imports;
+    std::set<std::pair<c10::DeviceIndex, c10::DeviceIndex>> peers; // holder, accessor
+};
+
+std::atomic<size_t> offer_count{0};
+
+State &state()
+{
+    static auto *kept = new State; // tensors are freed until the process ends
+    return *kept;
+}
+
+void close(ebb_import *import)
+{
+    {
+        std::lock_guard lock(state().mutex);
+        state().imports.erase(import);
+    }
+    ebb_status status = ebb_import_close(import, EBB_ALL_STREAMS);
+    if (status != EBB_OK && status != EBB_ERR_FORKED)
+        TORCH_WARN("ebballoc: a received tensor stays mapped: ", ebb_last_error());
+}
+
+} // namespace
+
+caching::ShareableHandle share(void *ptr)
+{
+    auto block = sized<ebb_block_info>();
+    TORCH_CHECK(ebb_lookup(nullptr, ptr, &block) == EBB_OK,
+                "ebballoc cannot send a tensor from a MemPool with another allocator: clone it");
+
+    std::lock_guard lock(state().mutex);
+    auto found = state().offers.find(ptr);
+    if (found == state().offers.end()) {
+        Offer offer;
+        check(ebb_export_open(block.pool, ptr, EBB_EXPORT_WITH_NEIGHBOURS, &offer.ticket,
+                              &offer.handle));
+        found = state().offers.emplace(ptr, offer).first;
+        offer_count++;
+    }
+    const ebb_ticket &ticket = found->second.ticket;
+    return {0, std::string(kPrefix).append(std::begin(ticket.bytes), std::end(ticket.bytes))};
+}
+
+void forget(void *ptr) noexcept
+{
+    if (offer_count.load(std::memory_order_relaxed) == 0)
+        return;
+    std::lock_guard lock(state().mutex);
+    if (auto found = state().offers.extract(ptr)) {
+        ebb_export_close(found.mapped().handle);
+        offer_count--;
+    }
+}
+
+std::shared_ptr<void> open(const std::string &handle)
+{
+    ebb_ticket ticket;
+    if (handle.size() != kPrefix.size() + sizeof ticket || handle.rfind(kPrefix, 0) != 0)
+        return nullptr;
+    std::memcpy(&ticket, handle.data() + kPrefix.size(), sizeof ticket);
+
+    c10::DeviceIndex device = c10::cuda::current_device();
+    auto info = sized<ebb_import_info>();
+    ebb_pool *pool = nullptr;
+    ebb_import *import = nullptr;
+    check(ebb_device_pool(device, &pool));
+    check(ebb_import_open(pool, &ticket, nullptr, &import));
+    std::shared_ptr<ebb_import> owner(import, close);
+    check(ebb_import_describe(import, &info));
+
+    std::lock_guard lock(state().mutex);
+    state().imports.emplace(import, device);
+    for (auto [holder, accessor] : state().peers)
+        if (holder == device)
+            check(ebb_import_enable_peer(import, accessor));
+    return {owner, info.ptr};
+}
+
+void enable_peer(c10::DeviceIndex accessor, c10::DeviceIndex holder)
+{
+    std::lock_guard lock(state().mutex);
+    state().peers.emplace(holder, accessor);
+    for (auto [import, device] : state().imports)
+        if (device == holder)
+            check(ebb_import_enable_peer(import, accessor));
+}
+
+} // namespace ebballoc::ipc

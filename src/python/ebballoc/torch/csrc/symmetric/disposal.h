@@ -1,0 +1,72 @@
+// PyTorch frees symmetric memory with no stream, so it is freed behind every stream. That would
+// break a capture, so what is given up during one waits for the next call outside it.
+#pragma once
+
+#include "../heap.h"
+
+#include <torch/csrc/distributed/c10d/symm_mem/SymmetricMemory.hpp>
+
+#include <functional>
+#include <mutex>
+
+namespace ebballoc::symmetric
+{
+
+inline std::atomic<bool> in_forked_child{false};
+
+inline bool is_capturing(c10::DeviceIndex device)
+{
+    return Stream::of(c10::cuda::getCurrentCUDAStream(device)).capturing();
+}
+
+// Whether the process is past caring about its memory.
+inline bool is_ending()
+{
+    return in_forked_child || c10d::symmetric_memory::is_finalizing();
+}
+
+class Disposal
+{
+public:
+    using Step = std::function<ebb_status()>;
+
+    static Disposal &instance()
+    {
+        static auto *kept = new Disposal;
+        return *kept;
+    }
+
+    void add(c10::DeviceIndex device, Step step)
+    {
+        std::lock_guard lock(mutex_);
+        steps_.emplace_back(device, std::move(step));
+    }
+
+    void run(c10::DeviceIndex device)
+    {
+        for (const Step &step : take(device))
+            if (step() != EBB_OK)
+                TORCH_WARN("ebballoc: symmetric memory was not freed: ", ebb_last_error());
+    }
+
+private:
+    std::vector<Step> take(c10::DeviceIndex device)
+    {
+        std::vector<Step> due;
+        std::lock_guard lock(mutex_);
+
+        if (steps_.empty() || is_capturing(device))
+            return due;
+        for (auto &[owner, step] : std::exchange(steps_, {}))
+            if (owner == device)
+                due.push_back(std::move(step));
+            else
+                steps_.emplace_back(owner, std::move(step));
+        return due;
+    }
+
+    std::mutex mutex_;
+    std::vector<std::pair<c10::DeviceIndex, Step>> steps_;
+};
+
+} // namespace ebballoc::symmetric

@@ -1,0 +1,133 @@
+// What PyTorch's `rendezvous` returns: a window.
+#pragma once
+
+#include "disposal.h"
+#include "team.h"
+
+namespace ebballoc::symmetric
+{
+
+// The window of a tensor, for as long as the tensor or a handle lives.
+struct Window {
+    std::shared_ptr<Team> team;
+    c10::DeviceIndex device;
+    ebb_window *handle = nullptr;
+    ebb_window_info info = sized<ebb_window_info>();
+    std::atomic<bool> captured{false}; // a graph may use its arrays and its pad
+
+    // Collective.
+    Window(std::shared_ptr<Team> owner, c10::DeviceIndex index, void *ptr, uint64_t flags)
+        : team(std::move(owner)), device(index)
+    {
+        auto options = sized<ebb_window_options>();
+        options.flags = flags;
+        options.pad_bytes = c10d::symmetric_memory::get_signal_pad_size();
+        team->check_call(ebb_rendezvous(team->handle(), ptr, &options, &handle));
+        check(ebb_window_describe(handle, &info));
+    }
+
+    Window(const Window &) = delete;
+    Window &operator=(const Window &) = delete;
+
+    // It only queues the close, so it is safe under any lock.
+    ~Window()
+    {
+        Disposal::instance().add(device, [kept = std::move(team), window = handle] {
+            return ebb_window_close(window, EBB_ALL_STREAMS);
+        });
+    }
+
+    void note_use()
+    {
+        if (!captured && is_capturing(device))
+            captured = true;
+    }
+};
+
+class Handle final : public c10d::symmetric_memory::SymmetricMemory
+{
+public:
+    Handle(std::shared_ptr<Window> window, std::string group_name)
+        : window_(std::move(window)), info_(window_->info), group_name_(std::move(group_name))
+    {
+    }
+
+    Handle(const Handle &) = delete;
+    Handle &operator=(const Handle &) = delete;
+
+    ~Handle() override
+    {
+        c10::DeviceIndex device = window_->device;
+        bool last = window_.use_count() == 1;
+
+        if (is_ending()) {
+            std::ignore = new std::shared_ptr(std::move(window_));
+            return;
+        }
+        window_.reset();
+        if (last)
+            Disposal::instance().run(device);
+    }
+
+    std::vector<void *> get_buffer_ptrs() override
+    {
+        return {info_.peers, info_.peers + info_.size};
+    }
+    std::vector<void *> get_signal_pad_ptrs() override
+    {
+        return {info_.pads, info_.pads + info_.size};
+    }
+    void **get_buffer_ptrs_dev() override { return const_cast<void **>(info_.device_peers); }
+    void **get_signal_pad_ptrs_dev() override { return const_cast<void **>(info_.device_pads); }
+    size_t get_buffer_size() override { return info_.bytes; }
+
+    // The all-reduce ops ignore the offset, so the pointers include it.
+    size_t get_offset() override { return 0; }
+
+    bool has_multicast_support() override { return false; }
+    void *get_multicast_ptr() override { return nullptr; }
+    bool world_within_direct_access() override { return true; }
+    int get_rank() override { return info_.rank; }
+    int get_world_size() override { return info_.size; }
+    c10::Device get_device() override { return {c10::kCUDA, window_->device}; }
+
+#if EBB_TORCH_SINCE(16)
+    std::string get_group_name() override
+    {
+        return group_name_;
+    }
+#endif
+
+    void barrier(int channel, size_t timeout_ms) override
+    {
+        check(ebb_barrier(window_->handle, channel, stream(), limit(timeout_ms)));
+    }
+
+    void put_signal(int peer, int channel, size_t timeout_ms) override
+    {
+        check(ebb_signal(window_->handle, peer, channel, stream(), limit(timeout_ms)));
+    }
+
+    void wait_signal(int peer, int channel, size_t timeout_ms) override
+    {
+        check(ebb_wait_signal(window_->handle, peer, channel, stream(), limit(timeout_ms)));
+    }
+
+private:
+    static uint64_t limit(size_t timeout_ms)
+    {
+        return timeout_ms ? timeout_ms : EBB_NEVER;
+    }
+
+    cudaStream_t stream()
+    {
+        window_->note_use();
+        return c10::cuda::getCurrentCUDAStream(window_->device).stream();
+    }
+
+    std::shared_ptr<Window> window_;
+    const ebb_window_info &info_;
+    std::string group_name_;
+};
+
+} // namespace ebballoc::symmetric

@@ -1,0 +1,209 @@
+"""PyTorch's symmetric memory on our backend. Its kernels compute only on a GPU."""
+
+import os
+import random
+import tempfile
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._symmetric_memory as symm
+
+import ebballoc
+from pytorch.ranks import eventually, join, run_ranks
+from pytorch.tools import EMULATED, holds
+
+ops = torch.ops.symm_mem
+
+
+def here():
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def symmetric(count, value):
+    return symm.empty(count, device=here()).copy_(torch.full((count,), float(value)))
+
+
+def segment_bytes():
+    return ebballoc.stats(here().index).owners["symmetric"].live
+
+
+def total(size, value):
+    """Of rank + value over all ranks."""
+    return size * value + size * (size - 1) // 2
+
+
+def check_pairing(tensor, value, group):
+    """Each rank's `tensor` holds rank + value."""
+    handle = symm.rendezvous(tensor, group)
+    handle.barrier()
+    for peer in range(handle.world_size):
+        assert holds(handle.get_remote_tensor(peer, tensor.shape, tensor.dtype), peer + value)
+    handle.barrier()
+    if not EMULATED:
+        assert holds(ops.one_shot_all_reduce(tensor, "sum", group), total(handle.world_size, value))
+
+
+def buffers_and_views(rank, size, group):
+    assert symm.get_backend(here()) == "EBBALLOC"
+    tensor = symmetric(2**20, rank)
+    handle = symm.rendezvous(tensor, group)
+    assert (handle.rank, handle.world_size, handle.buffer_size) == (rank, size, 2**22)
+    assert handle.buffer_ptrs[rank] == tensor.data_ptr()
+    assert symm.rendezvous(tensor[1000:], dist.group.WORLD).buffer_ptrs == handle.buffer_ptrs
+    assert symm.rendezvous(torch.empty(4, device=here()), group) is None
+    assert symm.rendezvous(symm.empty(0, device=here()), group).world_size == size
+
+    following, preceding = (rank + 1) % size, (rank - 1) % size
+    handle.barrier()
+    handle.get_buffer(following, (16,), torch.float32, 64).copy_(torch.full((16,), 100.0 + rank))
+    handle.put_signal(following, channel=1)
+    handle.wait_signal(preceding, channel=1, timeout_ms=60_000)
+    assert holds(tensor[64:80], 100 + preceding)
+    assert holds(tensor[:64], rank)
+    assert holds(handle.get_signal_pad(rank, dtype=torch.int32), 0)
+    with pytest.raises(RuntimeError, match="no channel 100000"):
+        handle.barrier(channel=100_000)
+
+
+def a_tensor_inside_an_allocation(rank, size, group):
+    whole = symmetric(4096, -1)
+    inner = torch.from_dlpack(whole[1024:2048])  # a storage of its own
+    inner.copy_(torch.full((1024,), rank + 5.0))
+    check_pairing(inner, 5, group)
+
+
+def all_reduce_ops(rank, size, group):
+    for count in (64, 2**20):
+        pattern = torch.arange(count, device=here()) % 251
+        for dtype in (torch.float32, torch.bfloat16):
+            values = pattern % 7 if dtype == torch.bfloat16 else pattern
+            expected = total(size, values).to(dtype)
+            tensor = symm.empty(count, dtype=dtype, device=here()).copy_(values + rank)
+            assert torch.equal(ops.one_shot_all_reduce(tensor, "sum", group), expected)
+            assert torch.equal(ops.one_shot_all_reduce(tensor[32:], "sum", group), expected[32:])
+            assert torch.equal(ops.two_shot_all_reduce_(tensor, "sum", group), expected)
+
+
+def small_tensors_freed_in_different_orders(rank, size, group):
+    own = random.Random(rank)
+    living = {}
+    for wave in range(3):
+        for value in range(12 * wave, 12 * wave + 12):
+            living[value] = symmetric(64 * (1 + value % 5), rank + value)
+            symm.rendezvous(living[value], group)
+        assert max(t.data_ptr() for t in living.values()) - living[value].data_ptr() < 2**21
+        for value, tensor in living.items():
+            check_pairing(tensor, value, group)
+        doomed = [value for value in living if value % 6]
+        own.shuffle(doomed)
+        for value in doomed:
+            del living[value]
+
+
+def a_pool_whose_addresses_are_reused_differently(rank, size, group):
+    def pooled(value):
+        with torch.cuda.use_mem_pool(symm.get_mem_pool(here())):
+            tensor = torch.full((1024,), float(rank + value)).to(here())
+        check_pairing(tensor, value, group)
+        return tensor
+
+    pair = [pooled(10), pooled(20)]
+    reused = pair.pop(rank % 2).data_ptr()
+    assert pooled(30).data_ptr() == reused
+
+
+def in_a_graph(rank, size, group):
+    tensor = symmetric(1024, 0)
+    result = torch.empty(1024, device=here())
+    graph = torch.cuda.CUDAGraph()
+    spare = [symmetric(1024, 0)]
+    with torch.cuda.graph(graph):
+        handle = symm.rendezvous(tensor, group)
+        spare.clear()
+        handle.barrier()
+        result.copy_(handle.get_buffer((rank + 1) % size, (1024,), torch.float32))
+        handle.barrier()
+    for value in range(3):
+        tensor.copy_(torch.full((1024,), float(rank + value)))
+        graph.replay()
+        assert holds(result, (rank + 1) % size + value)
+
+
+def sizes_that_differ(rank, size, group):
+    with pytest.raises(RuntimeError, match="size in bytes is 8 on rank 1, and 4 on rank 0"):
+        symm.rendezvous(symm.empty(1 + rank, device=here()), group)
+    with pytest.raises(torch.OutOfMemoryError):
+        symm.empty(2**40, device=here())
+    check_pairing(symmetric(64, rank), 0, group)
+
+
+def a_subgroup(rank, size, group):
+    halves = [dist.new_group(list(range(first, size, 2))) for first in (0, 1)]
+    tensor = symmetric(64, rank // 2)
+    symm.rendezvous(tensor, group)
+    handle = symm.rendezvous(tensor, halves[rank % 2])
+    assert handle.buffer_ptrs == symm.rendezvous(tensor, group).buffer_ptrs[rank % 2 :: 2]
+
+
+def memory_goes_back(rank, size, group):
+    count, nbytes = 1000, 4096
+    eventually(lambda: segment_bytes() == 0)
+    tensors = [symm.empty(nbytes // 4, device=here()) for _ in range(count)]
+    assert all(symm.rendezvous(tensor, group) for tensor in tensors)
+    assert segment_bytes() <= 1.1 * count * (nbytes + symm.get_signal_pad_size()) + 2**21
+    tensors.clear()
+    eventually(lambda: segment_bytes() == 0)
+
+
+def a_new_group_with_the_old_name(rank, size, group):
+    old = symmetric(64, rank)
+    check_pairing(old, 0, group)
+    store = [tempfile.mktemp() if rank == 0 else None]  # noqa: S306
+    dist.broadcast_object_list(store)
+    dist.destroy_process_group()
+    join(size - 1 - rank, size, store[0])
+    assert dist.group.WORLD.group_name == group
+    assert symm.rendezvous(old, group).rank == size - 1 - rank
+
+
+CHECKS = [
+    buffers_and_views,
+    a_tensor_inside_an_allocation,
+    *([] if EMULATED else [all_reduce_ops]),
+    small_tensors_freed_in_different_orders,
+    sizes_that_differ,
+    a_subgroup,
+    in_a_graph,
+    memory_goes_back,
+    a_pool_whose_addresses_are_reused_differently,
+    a_new_group_with_the_old_name,
+]
+
+
+@pytest.mark.parametrize("install", [False, True], ids=["alone", "installed"])
+@pytest.mark.parametrize("size", [2] if EMULATED else [2, 4])
+def test_the_backend(size, install, tmp_path):
+    run_ranks(size, CHECKS, tmp_path, install=install)
+
+
+def on_another_host(rank, size, group):
+    os.environ["EBB_HOST_ID"] = str(rank)
+    if EMULATED:
+        check_pairing(symmetric(64, rank), 0, group)
+        return
+    try:
+        check_pairing(symmetric(64, rank), 0, group)
+    except dist.DistError as error:
+        assert "are on different hosts, which takes fabric handles" in str(error)  # noqa: PT017
+
+
+def test_ranks_on_different_hosts_work_or_are_told_why_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("EBB_EMULATED_FABRIC", "1")
+    run_ranks(2, [on_another_host], tmp_path, install=False)
+
+
+def test_it_is_too_late_once_another_backend_is_in_use():
+    symm.get_mem_pool(here())
+    with pytest.raises(ebballoc.StateError, match="before the first empty"):
+        ebballoc.torch.use_symmetric_memory()

@@ -1,0 +1,20 @@
+/* What runtime.c needs besides, for tensors that cross processes. */
+#include "symmetric/kernel.h"
+
+#include <cuda_runtime_api.h>
+
+__attribute__((constructor)) static void define_signal_kernel(void)
+{
+    ebb_kernel_define_emulated();
+}
+
+/* Emulated events do not cross processes, so the sender waits, and the receiver need not. */
+cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t *handle, cudaEvent_t event)
+{
+    return cudaDeviceSynchronize();
+}
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *event, cudaIpcEventHandle_t handle)
+{
+    return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+}
