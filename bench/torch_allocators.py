@@ -25,6 +25,7 @@ SETTINGS = {
     "expandable_segments": "expandable_segments:True",
     "cudaMallocAsync": "backend:cudaMallocAsync",
 }
+PAIRS = {"one size": False, "random sizes and order": True}
 COUNTERS = ("create_calls", "map_calls", "moved_chunks", "stream_waits", "host_waits")
 
 Passes = dict[str, list[dict[str, Any]]]  # by allocator
@@ -117,13 +118,14 @@ def digest() -> str:
     return value
 
 
-def time_pairs(rounds: int) -> list[float]:
+def time_pairs(rounds: int) -> dict[str, list[float]]:
     from ebballoc.torch import _build
 
     source = Path(__file__).with_name("torch_pair.cpp")
     measure = _build.load("pair", [source], libraries=["c10", "c10_cuda"]).pair_nanoseconds
     measure.restype = ctypes.c_double
-    times = [measure(50_000) for _ in range(rounds)]
+    measure.argtypes = [ctypes.c_bool]
+    times = {name: [measure(churn) for _ in range(rounds)] for name, churn in PAIRS.items()}
     settle()
     return times
 
@@ -145,7 +147,7 @@ def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
 
 
 def report(results: dict[str, Any], allocators: list[str]) -> None:
-    held, times = [], []
+    held, times, pair_ns = [], [], results["pair_ns"]
     for job, passes in results["jobs"].items():
         # Some allocators count a freed block until another stream is done with it. That is no need.
         need = min(one["need"] for name in allocators for one in passes[name])
@@ -160,7 +162,10 @@ def report(results: dict[str, Any], allocators: list[str]) -> None:
         "Other checks",
         ["", *allocators],
         [
-            ["warm pair, ns", *(spread(results["pair_ns"][name], 0) for name in allocators)],
+            *(
+                [f"warm pair, {pair}, ns", *(spread(pair_ns[n][pair], 0) for n in allocators)]
+                for pair in PAIRS
+            ),
             ["hash of trained weights", *(results["digests"][name] for name in allocators)],
         ],
     )
@@ -189,7 +194,7 @@ def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace
     for name, crowded_out in together(warm_up, jobs).items():
         alone(name, warm_up, crowded_out)
     results = {"machine": machine, "digests": together(digest), "jobs": {}}
-    results["pair_ns"] = {name: alone(name, time_pairs, 7) for name in workers}
+    results["pair_ns"] = {name: alone(name, time_pairs, 5) for name in workers}
     log(f"warm {results}")
 
     for job in jobs:

@@ -69,7 +69,7 @@ def _language_flags() -> list[str]:
     return [
         "-std=c++20" if torch_release() >= (2, 12) else "-std=c++17",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *("-O2", "-DNDEBUG", "-fPIC", "-pthread", "-fvisibility=hidden"),
+        *("-O2", "-DNDEBUG", "-fPIC", "-fno-plt", "-pthread", "-fvisibility=hidden"),
     ]
 
 

@@ -79,10 +79,11 @@ void *Device::allocate(size_t bytes, Stream stream, void *address)
     if (has_deferred_.load(std::memory_order_relaxed))
         free_deferred();
     Target target = has_routes_.load(std::memory_order_acquire) ? route(stream.handle) : Target{};
-    Block block{bytes, block_size(bytes), stream, nullptr, history_.gather(RecordContext::STATE)};
+    Block block{bytes, block_size(bytes), stream, target.pool,
+                history_.gather(RecordContext::STATE)};
 
     block.captured = target.pool && stream.capturing();
-    return place(std::move(block), std::move(target), address);
+    return place(std::move(block), target, address);
 }
 
 ebb_status Device::request(const Block &block, const Target &target, void *address, bool may_grow,
@@ -103,17 +104,13 @@ ebb_status Device::request(const Block &block, const Target &target, void *addre
     return ebb_alloc_with(heap.pool, &request, out);
 }
 
-void *Device::place(Block block, Target target, void *address)
+void *Device::place(Block &&block, const Target &target, void *address)
 {
     void *ptr = nullptr;
     {
         Cause cause(block.context);
-        if (ebb_status status = request(block, target, address, true, &ptr)) {
-            block.pool = target.pool;
+        if (ebb_status status = request(block, target, address, true, &ptr))
             ptr = recover(block, target, address, status);
-        } else {
-            block.pool = std::move(target.pool);
-        }
     }
 
     auto number = reinterpret_cast<uintptr_t>(ptr);

@@ -347,17 +347,19 @@ private:
         return ptr;
     }
 
-    // A thread mostly frees on the device that it last freed on.
+    // Most processes use one device.
     bool free_block(void *ptr)
     {
-        thread_local int latest = 0;
-        int count = device_count_;
+        Device *likely = latest_.load(std::memory_order_acquire);
+        if (likely && likely->free(ptr))
+            return true;
 
-        for (int tried = 0; tried < count; tried++) {
-            Device *device = devices_[latest].load(std::memory_order_acquire);
-            if (device && device->free(ptr))
+        for (auto &slot : devices_) {
+            Device *device = slot.load(std::memory_order_acquire);
+            if (device && device != likely && device->free(ptr)) {
+                latest_.store(device, std::memory_order_release);
                 return true;
-            latest = (latest + 1) % count;
+            }
         }
         return false;
     }
@@ -409,6 +411,7 @@ private:
     std::atomic<int> device_count_{0};
     std::array<std::atomic<Device *>, C10_COMPILE_TIME_MAX_GPUS> devices_{};
     std::array<std::atomic<int64_t>, C10_COMPILE_TIME_MAX_GPUS> flushes_{};
+    std::atomic<Device *> latest_{nullptr}; // to have freed a block
     std::mutex opening_;
     History history_;
     OomObservers observers_;

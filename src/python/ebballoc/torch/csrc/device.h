@@ -6,6 +6,7 @@
 
 #include "foreign.h"
 #include "history.h"
+#include "lock.h"
 #include "statistics.h"
 
 #include <c10/util/flat_hash_map.h>
@@ -133,7 +134,7 @@ private:
     };
 
     // allocation.cpp
-    void *place(Block block, Target target, void *address);
+    void *place(Block &&block, const Target &target, void *address);
     ebb_status request(const Block &block, const Target &target, void *address, bool may_grow,
                        void **out) const;
     void give_back(void *ptr, Block &block);
@@ -179,7 +180,7 @@ private:
     std::mutex cap_mutex_;
     std::optional<size_t> uncapped_limit_; // the pool's own limit, while the fraction replaces it
 
-    std::mutex mutex_;
+    BriefLock mutex_;
     ska::flat_hash_map<const void *, Block> blocks_;
     Usage usage_;
     double fraction_ = 1;

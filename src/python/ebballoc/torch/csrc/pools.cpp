@@ -156,7 +156,7 @@ std::vector<void *> Device::restore(const Checkpoint &state)
         if (free(block.ptr))
             freed.push_back(block.ptr);
     for (const auto &block : state.blocks)
-        place({block.requested, block.size, block.stream, nullptr, context}, target, block.ptr);
+        place({block.requested, block.size, block.stream, target.pool, context}, target, block.ptr);
     return freed;
 }
 
