@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pytorch import HERE, run_cases
-from support import ROOT, environment, run, run_python
+from support import ROOT, doc_examples, environment, run, run_python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
@@ -138,6 +138,22 @@ def test_settings_of_the_default_allocator(emulated):
     assert "Register a MemPool on NCCL's allocator" in done.stderr
 
 
+def test_the_top_level_install_and_its_limits_outlast_a_fraction(emulated):
+    run_python(
+        """
+        import ebballoc
+        ebballoc.install(limit="1GiB")
+        import torch
+        assert ebballoc.torch.is_installed()
+        torch.cuda.set_per_process_memory_fraction(0.01)
+        ebballoc.install(owner_limits={"torch": "64MiB"})
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        assert (ebballoc.stats().limit, ebballoc.stats().owners["torch"].limit) == (2**30, 2**26)
+        """,
+        env=emulated,
+    )
+
+
 def test_mem_pool_needs_no_compiler(emulated, tmp_path):
     run_python(
         """
@@ -152,3 +168,9 @@ def test_mem_pool_needs_no_compiler(emulated, tmp_path):
         """,
         env={**emulated, "CXX": "no-such-compiler", "EBB_CACHE_DIR": tmp_path},
     )
+
+
+def test_examples_of_the_manual(emulated):
+    first, second = doc_examples("pytorch.md", "python")
+    for example in (first, second):
+        run_python(example, env=emulated)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ebballoc._errors import StateError, UnsupportedError
+from ebballoc._install import is_disabled
 from ebballoc._paths import get_library
 from ebballoc.torch import _build, _sharing
 
@@ -78,7 +79,7 @@ def install() -> None:
     call does nothing, and so does any call with EBB_DISABLE=1. After an error PyTorch still has
     its own allocator.
     """
-    if os.environ.get("EBB_DISABLE", "0") not in ("", "0"):
+    if is_disabled():
         return
     with _installing:
         _check()

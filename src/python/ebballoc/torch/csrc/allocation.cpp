@@ -49,7 +49,6 @@ Device::Device(c10::DeviceIndex index, History &history, OomObservers &observers
     check(ebb_pool_device_memory(pool, &free_bytes, &capacity_));
     heap_ = Heap::of(pool);
     chunk_bytes_ = sample_pool().chunk_bytes;
-    owner_limit_ = owner_stats().limit_bytes;
     set_fraction(caching::CUDAAllocatorConfig::per_process_memory_fraction());
 
     ebb_observer_fn observe = [](void *self, const ebb_event *event) noexcept {

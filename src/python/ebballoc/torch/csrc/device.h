@@ -58,6 +58,22 @@ struct Checkpoint : caching::AllocatorState {
     std::vector<Entry> blocks;
 };
 
+// A limit of the pool that the user may set too. PyTorch's fraction never loosens the user's value.
+class SharedLimit
+{
+public:
+    size_t tighten(size_t present, size_t bound)
+    {
+        if (present != applied_)
+            users_ = present;
+        return applied_ = std::min(users_, bound);
+    }
+
+private:
+    size_t users_ = EBB_NO_LIMIT;
+    size_t applied_ = EBB_NO_LIMIT;
+};
+
 // Those to tell when an allocation fails.
 class OomObservers
 {
@@ -170,15 +186,15 @@ private:
     Heap heap_;
     size_t chunk_bytes_ = 0;
     size_t capacity_ = 0;
-    size_t owner_limit_ = EBB_NO_LIMIT; // set from outside, before PyTorch started
     Footprint footprint_;
 
     std::atomic<bool> has_routes_{false};
     std::atomic<bool> has_deferred_{false};
     std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
 
-    std::mutex cap_mutex_;
-    std::optional<size_t> uncapped_limit_; // the pool's own limit, while the fraction replaces it
+    std::mutex limits_mutex_;
+    SharedLimit owner_limit_;
+    SharedLimit pool_limit_;
 
     BriefLock mutex_;
     ska::flat_hash_map<const void *, Block> blocks_;

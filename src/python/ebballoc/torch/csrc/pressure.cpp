@@ -88,26 +88,25 @@ bool Device::alone()
 // needs the room.
 void Device::cap_held(bool capped)
 {
-    std::lock_guard lock(cap_mutex_);
-    if (!capped && !uncapped_limit_)
-        return;
-    size_t limit = uncapped_limit_ ? *uncapped_limit_ : sample_pool().limit_bytes;
+    std::lock_guard lock(limits_mutex_);
+    size_t present = sample_pool().limit_bytes;
+    size_t limit =
+        pool_limit_.tighten(present, capped ? std::max<size_t>(allowed_, 1) : EBB_NO_LIMIT);
 
-    uncapped_limit_ = capped ? std::optional(limit) : std::nullopt;
-    if (capped)
-        limit = std::clamp<size_t>(allowed_, 1, limit);
+    if (limit == present)
+        return;
     if (ebb_status status = ebb_pool_set_limit(heap_.pool, limit); status != EBB_ERR_TIMEOUT)
         check(status);
 }
 
 void Device::apply_limit()
 {
-    std::lock_guard lock(mutex_);
-    size_t limit = allowed_;
+    std::lock_guard lock(limits_mutex_);
+    size_t bound = allowed_;
 
-    if (limit != EBB_NO_LIMIT)
-        limit = remainder(limit, footprint_.foreign_bytes());
-    check(ebb_owner_set_limit(heap_.owner, std::min(limit, owner_limit_)));
+    if (bound != EBB_NO_LIMIT)
+        bound = remainder(bound, footprint_.foreign_bytes());
+    check(ebb_owner_set_limit(heap_.owner, owner_limit_.tighten(owner_stats().limit_bytes, bound)));
 }
 
 bool Device::has_room_for_foreign(size_t bytes)
