@@ -9,6 +9,7 @@ endif
 mpiexec = find_program('mpiexec', required: false)
 if mpi.found() and mpiexec.found()
   team_mpi = executable('team_mpi', 'team_mpi.c', dependencies: [ebballoc_dep, mpi])
+  # UCX's hook on mremap cannot do what the emulator maps with.
   test('team_mpi', mpiexec, args: ['-n', '2', team_mpi], suite: 'examples',
-    env: ['EBB_DRIVER=emulated', 'EBB_EMULATED_DEVICES=2'])
+    env: ['EBB_DRIVER=emulated', 'EBB_EMULATED_DEVICES=2', 'UCX_MEM_EVENTS=no'])
 endif

@@ -18,3 +18,10 @@ cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *event, cudaIpcEventHandle_t hand
 {
     return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
 }
+
+/* Asked of each symmetric tensor, which the tests make on the current device. */
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr)
+{
+    *attributes = (struct cudaPointerAttributes){.type = cudaMemoryTypeDevice};
+    return cudaGetDevice(&attributes->device);
+}
