@@ -13,3 +13,4 @@ if mpi.found() and mpiexec.found()
   test('team_mpi', mpiexec, args: ['-n', '2', team_mpi], suite: 'examples',
     env: ['EBB_DRIVER=emulated', 'EBB_EMULATED_DEVICES=2', 'UCX_MEM_EVENTS=no'])
 endif
+executable('hello', 'hello.c', dependencies: ebballoc_dep)

@@ -13,7 +13,7 @@
 #ifdef __SANITIZE_THREAD__
 #define REAL_BYTES (512 * GIB) /* ThreadSanitizer dies if a mapping falls outside its layout */
 #else
-#define REAL_BYTES MADE_UP_BYTES
+#define REAL_BYTES SIZE_MAX
 #endif
 
 static void *map_anonymous(void *at, size_t bytes, int protection)
@@ -117,7 +117,7 @@ static void discard(struct reservation *reservation)
 
 static struct reservation *reserve(size_t bytes, size_t alignment, cu_ptr hint, bool has_contents)
 {
-    size_t room = ebb_emu.config.no_contents ? MADE_UP_BYTES : REAL_BYTES;
+    size_t room = min_size(MADE_UP_BYTES, ebb_emu.config.no_contents ? SIZE_MAX : REAL_BYTES);
 
     if (bytes > room - ebb_emu.reserved_bytes || alignment > room ||
         !ebb_emu_grow(&ebb_emu.reservations, &ebb_emu.reservation_capacity,

@@ -318,7 +318,7 @@ void ebb_emu_handle_close(enum handle_kind kind, uintptr_t handle);
 
 static inline void *as_pointer(uintptr_t value)
 {
-    return (void *)value; /* NOLINT(performance-no-int-to-ptr): handles and device addresses */
+    return (void *)value;
 }
 
 /* device.c */

@@ -10,7 +10,7 @@ static size_t as_number(struct list *digits)
 {
     size_t number = 0;
 
-    LIST_EACH (struct digit, digit, digits, link)
+    LIST_EACH(struct digit, digit, digits, link)
         number = number * 10 + digit->value;
     return number;
 }
@@ -27,7 +27,7 @@ Test(list, keeps_order_through_removals_and_moves)
         digits[i].value = i + 1;
         list_append(i < 4 ? &first : &second, &digits[i].link);
     }
-    LIST_EACH (struct digit, digit, &first, link)
+    LIST_EACH(struct digit, digit, &first, link)
         if (digit->value % 3 == 1)
             list_remove(&digit->link);
     assert_size(as_number(&first), ==, 23);

@@ -121,7 +121,7 @@ Test(abi, values_and_layouts_match_cuda_h)
 }
 
 /* CUDA 13's header no longer declares this version, which its driver keeps. */
-static const PFN_cuStreamGetCaptureInfo_v11030 old_capture_info;
+extern const PFN_cuStreamGetCaptureInfo_v11030 old_capture_info;
 #undef cuStreamGetCaptureInfo_v2
 #define cuStreamGetCaptureInfo_v2 (*old_capture_info)
 

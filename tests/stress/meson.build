@@ -8,5 +8,6 @@ foreach name, args : {
   'no-waits': ['--seed=4', '--operations=100000', '--fill=95', '--flags=3'],
   'threads': ['--seed=5', '--operations=200000', '--threads=8', '--streams=32', '--fill=90'],
 }
-  test('stress-' + name, stress, args: args, suite: 'stress', kwargs: test_kwargs)
+  test('stress-' + name, stress, args: args, kwargs: test_kwargs,
+    suite: name == 'threads' ? ['stress', 'threads'] : 'stress')
 endforeach

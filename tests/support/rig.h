@@ -54,7 +54,7 @@ static inline cu_ptr rig_address(const void *ptr)
 
 static inline void *rig_pointer(cu_ptr address)
 {
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    return (void *)(uintptr_t)address;
 }
 
 cu_stream rig_stream(void); /* non-blocking */
