@@ -162,7 +162,7 @@ FORWARD(cudaStreamSynchronize, (cudaStream_t stream), stream_synchronize(stream)
 FORWARD(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned flags),
         stream_wait_event(stream, event, flags))
 FORWARD(cudaEventCreateWithFlags, (cudaEvent_t *event, unsigned flags),
-        event_create(event, flags & ~cudaEventInterprocess))
+        event_create(event, flags & cudaEventDisableTiming))
 FORWARD(cudaEventDestroy, (cudaEvent_t event), event_destroy(event))
 FORWARD(cudaEventQuery, (cudaEvent_t event), event_query(event))
 FORWARD(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), event_record(event, stream))
