@@ -184,7 +184,7 @@ static ebb_status allocate(ebb_pool *pool, const ebb_request *request, void **ou
         .may_mend = true,
         .address = (uintptr_t)request->address,
         .owner = request->owner ? request->owner : pool->default_owner,
-        .scope = request->scope ? request->scope : &pool->base_scope,
+        .scope = request->scope ? request->scope : pool->default_scope,
     };
     choose_class(&order);
     if (!(order.flags & EBB_ALLOC_READY))

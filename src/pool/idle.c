@@ -79,6 +79,7 @@ static ebb_status step(struct sweep *sweep, struct range **range, uintptr_t *at)
         EBB_TRY(ebb_ranges_reserve(&pool->ranges, 2));
         *range = retire(*range, mapping, fences);
         sweep->retired_bytes += mapping->bytes;
+        pool->ledger.recent_need = pool->ledger.now.live_bytes;
     }
     return EBB_OK;
 }

@@ -48,6 +48,7 @@ static void init_fields(ebb_pool *pool, const ebb_pool_options *options)
     pool->ledger.now.limit_bytes = options->limit_bytes;
     pool->peers = (uint64_t)1 << pool->device.ordinal;
     pool->base_scope.pool = pool;
+    pool->default_scope = &pool->base_scope;
     pthread_mutex_init(&pool->slow_lock, NULL);
     pthread_mutexattr_init(&spinning);
     pthread_mutexattr_settype(&spinning, PTHREAD_MUTEX_ADAPTIVE_NP);

@@ -67,6 +67,7 @@ struct ebb_measure {
 /* Live counts include parked blocks until the fronts are drained. */
 struct ledger {
     ebb_stats now;
+    size_t recent_need;   /* since idle memory was last released */
     struct peaks running; /* since a measure last began */
     ebb_measure lifetime;
     struct list measures;
@@ -95,6 +96,7 @@ struct ebb_pool {
     size_t spill_bytes;
     ebb_source source;
     ebb_owner *default_owner;
+    _Atomic(ebb_scope *) default_scope; /* for requests that name none; it must never end */
     atomic_bool forked;
     struct stream_table streams;
 
