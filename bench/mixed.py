@@ -1,7 +1,7 @@
 """Runs bench/mixed_job.py on three allocators, and prints its peak device memory and its time.
 
-The memory is what NVML reports as used on the card, less what was used before, so run it on an
-idle card. It includes the CUDA context. Further arguments go to the job.
+The memory is what NVML charges to the process, sampled every 10 ms, and includes the CUDA context.
+Further arguments go to the job.
 """
 
 import json
@@ -40,14 +40,18 @@ def start(command: list[str], variables: dict[str, str]) -> subprocess.Popen[str
 
 def finish(job: subprocess.Popen[str], card: Any) -> dict[str, Any]:
     assert job.stdin and job.stdout
-    before = peak = pynvml.nvmlDeviceGetMemoryInfo(card).used
+    peak = 0
     print(file=job.stdin, flush=True)
     while job.poll() is None:
-        peak = max(peak, pynvml.nvmlDeviceGetMemoryInfo(card).used)
+        for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+            if process.pid == job.pid:
+                peak = max(peak, process.usedGpuMemory)
         time.sleep(0.01)
     if job.returncode:
         sys.exit(f"the job failed with status {job.returncode}")
-    return {**json.loads(job.stdout.read()), "peak": peak - before}
+    if not peak:
+        sys.exit("NVML does not list the job: it cannot see the process ids of some containers")
+    return {**json.loads(job.stdout.read()), "peak": peak}
 
 
 def main() -> None:

@@ -68,6 +68,21 @@ def test_a_framework_that_cannot_be_routed_is_reported_and_still_imports(tmp_pat
     assert "RoutingWarning: ebballoc: rmm is not on the pool: the streams of RMM 0.1" in done.stderr
 
 
+def test_imported_frameworks_that_cannot_be_routed_raise_after_the_rest_is_done(tmp_path):
+    (tmp_path / "rmm.py").write_text("__version__ = '0.1'")
+    (tmp_path / "jax.py").write_text("")
+    run_with_fakes(
+        """
+        import cupy, jax, rmm, ebballoc, pytest
+        with pytest.raises(ebballoc.UnsupportedError, match="jax is not on.*rmm is not on.*0.1"):
+            ebballoc.install(limit=1 << 30)
+        assert cupy.cuda.allocator is not None and ebballoc.stats().limit == 1 << 30
+        assert ebballoc.install(frameworks=["cupy"])["rmm"].state == "failed"
+        """,
+        tmp_path,
+    )
+
+
 def test_a_failed_import_keeps_its_own_error_and_can_be_repeated(tmp_path):
     (tmp_path / "rmm.py").write_text("import os; __version__ = os.environ['VERSION']")
     run_with_fakes(

@@ -18,6 +18,10 @@ _watches: list[_Watch] = []
 _executing: set[str] = set()
 
 
+def is_imported(module: str, companion: str) -> bool:
+    return sys.modules.get(module) is not None and _executing.isdisjoint((module, companion))
+
+
 def when_imported(module: str, companion: str, callback: Callable[[], None]) -> None:
     """Calls back once, now or as soon as `module` is fully imported.
 
@@ -32,7 +36,7 @@ def when_imported(module: str, companion: str, callback: Callable[[], None]) -> 
 
 def _call_ready_watches() -> None:
     for watch in list(_watches):
-        if sys.modules.get(watch.module) and _executing.isdisjoint((watch.module, watch.companion)):
+        if is_imported(watch.module, watch.companion):
             try:
                 _watches.remove(watch)
             except ValueError:

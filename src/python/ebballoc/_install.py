@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ebballoc import _native
-from ebballoc._errors import Error, InvalidArgumentError
-from ebballoc._imports import when_imported
+from ebballoc._errors import Error, InvalidArgumentError, UnsupportedError, for_status
+from ebballoc._imports import is_imported, when_imported
 from ebballoc._units import Size, to_bytes
 
 # The name of each adapter, which is also its owner's, and the module whose import starts it.
@@ -52,15 +52,35 @@ def describe_failure(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _route(name: str) -> None:
+def _route(name: str) -> Error | None:
+    """Returns the failure, if any."""
     try:
         importlib.import_module(f"ebballoc.{name}").install()
-    except Exception as error:  # whatever went wrong, the program's own import must not fail
-        reason = describe_failure(error)
-        _routes[name] = Route("failed", reason)
-        warnings.warn(f"ebballoc: {name} is not on the pool: {reason}", RoutingWarning, 1)
-    else:
-        _routes[name] = Route("routed")
+    except Exception as error:
+        _routes[name] = Route("failed", describe_failure(error))
+        status = error.status if isinstance(error, Error) else UnsupportedError.status
+        failure = for_status(status, f"{name} is not on the pool: {describe_failure(error)}")
+        failure.__cause__ = error
+        return failure
+    _routes[name] = Route("routed")
+    return None
+
+
+def _route_after_import(name: str) -> None:
+    # Whatever went wrong, the program's own import must not fail.
+    if failure := _route(name):
+        warnings.warn(f"ebballoc: {failure}", RoutingWarning, 1)
+
+
+def _route_or_watch(name: str) -> Error | None:
+    module, adapter = FRAMEWORKS[name], f"ebballoc.{name}"
+    if name in _routes and _routes[name].state != "failed":
+        return None
+    _routes[name] = Route("waiting")
+    if is_imported(module, adapter):
+        return _route(name)
+    when_imported(module, adapter, functools.partial(_route_after_import, name))
+    return None
 
 
 def _read_limits(limit: Size | None, owner_limits: Mapping[str, Size]) -> dict[str, int]:
@@ -83,8 +103,10 @@ def install(
     """Puts the frameworks on the pool: those imported already now, the others when they are.
 
     `limit` caps what each device's pool holds, and `owner_limits` the live bytes of owners such
-    as "cupy". A framework that cannot be routed gets a RoutingWarning. Returns `routes()`.
-    A later call changes only what it names. With EBB_DISABLE=1 nothing happens.
+    as "cupy". A later call changes only what it names. With EBB_DISABLE=1 nothing happens.
+
+    Returns `routes()`. If an imported framework cannot be routed, this raises an Error once the
+    rest is done. One that is imported later gets a RoutingWarning instead.
     """
     limits = _read_limits(limit, owner_limits or {})
     if isinstance(frameworks, str):
@@ -98,10 +120,10 @@ def install(
 
     for owner, nbytes in limits.items():
         _native.set_limit(owner, nbytes)
-    for name in names:
-        if name not in _routes:
-            _routes[name] = Route("waiting")
-            when_imported(FRAMEWORKS[name], f"ebballoc.{name}", functools.partial(_route, name))
+    failures = [failure for name in names if (failure := _route_or_watch(name))]
+    if failures:
+        failures[0].args = ("; ".join(map(str, failures)),)
+        raise failures[0]
     return routes()
 
 

@@ -31,7 +31,7 @@ class MemoryManager(driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         self._deferred: list[int] = []
 
     def initialize(self) -> None:
-        _guard_device_resets()
+        _adapt_driver()
 
     def memalloc(self, size: int) -> Any:
         try:
@@ -95,15 +95,22 @@ def _end_pool(device: Any) -> None:
 
 
 @functools.cache
-def _guard_device_resets() -> None:
-    reset = driver.Device.reset
+def _adapt_driver() -> None:
+    """Covers the two places where Numba goes past its memory manager."""
+    reset, extents = driver.Device.reset, driver.device_extents
 
     @functools.wraps(reset)
     def guarded_reset(device: Any) -> None:
         _end_pool(device)
         reset(device)
 
-    driver.Device.reset = guarded_reset
+    # The driver would give a chunk, and a memset of that size would reach other blocks.
+    @functools.wraps(extents)
+    def block_extents(memory: Any) -> Any:
+        address = driver.device_ctypes_pointer(memory).value or 0
+        return _native.extents_of(address) or extents(memory)
+
+    driver.Device.reset, driver.device_extents = guarded_reset, block_extents
 
 
 _numba_memory_manager = MemoryManager
@@ -123,4 +130,4 @@ def install() -> None:
     """Makes Numba use the pool. It must not have made a context yet."""
     _check()
     cuda.set_memory_manager(MemoryManager)
-    _guard_device_resets()
+    _adapt_driver()

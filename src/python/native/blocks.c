@@ -33,6 +33,49 @@ static PyObject *allocate(PyObject *module, PyObject *args)
     return status == EBB_OK ? PyLong_FromVoidPtr(ptr) : ebb_py_raise(status);
 }
 
+/* Blocks whose free failed, as it does during a capture. The GIL guards the list. */
+static struct stranded {
+    struct stranded *next;
+    void *ptr;
+    int device;
+    unsigned generation;
+} * stranded_blocks;
+
+static ebb_status free_or_strand(ebb_pool *pool, void *ptr)
+{
+    ebb_status status;
+
+    EBB_PY_BLOCKING(status = ebb_free_any_stream(pool, ptr));
+    struct stranded *block = status == EBB_ERR_DRIVER ? malloc(sizeof(*block)) : NULL;
+    if (block) {
+        int device = ebb_pool_device(pool);
+
+        *block = (struct stranded){stranded_blocks, ptr, device, ebb_py_pool_generation(device)};
+        stranded_blocks = block;
+    }
+    return status;
+}
+
+void ebb_py_free_stranded(void)
+{
+    for (ebb_status status = EBB_OK; status == EBB_OK && stranded_blocks;) {
+        struct stranded *block = stranded_blocks;
+        ebb_pool *pool = ebb_device_pool_if_any(block->device);
+
+        stranded_blocks = block->next;
+        if (pool && block->generation == ebb_py_pool_generation(block->device))
+            status = free_or_strand(pool, block->ptr);
+        free(block);
+    }
+}
+
+ebb_status ebb_py_free_any_stream(ebb_pool *pool, void *ptr)
+{
+    EBB_TRY(free_or_strand(pool, ptr));
+    ebb_py_free_stranded();
+    return EBB_OK;
+}
+
 static PyObject *free_block(PyObject *module, PyObject *args)
 {
     ebb_block_info block = {.struct_size = sizeof(block)};
@@ -48,7 +91,7 @@ static PyObject *free_block(PyObject *module, PyObject *args)
 
     ebb_status status = ebb_lookup(NULL, ptr, &block);
     if (status == EBB_OK && stream == Py_None)
-        EBB_PY_BLOCKING(status = ebb_free_any_stream(block.pool, ptr));
+        status = ebb_py_free_any_stream(block.pool, ptr);
     else if (status == EBB_OK)
         EBB_PY_QUICK(status = ebb_free(block.pool, ptr, handle));
     /* A forked child drops its copies of the parent's objects, and has nothing to free. */

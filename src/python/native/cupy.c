@@ -175,7 +175,7 @@ static void free_block(ebb_pool *pool, const struct block *block)
     if (!done && known && is_capturing(stream))
         done = ebb_free(pool, block->ptr, current) == EBB_OK;
     if (!done)
-        EBB_PY_BLOCKING(ebb_free_any_stream(pool, block->ptr));
+        ebb_py_free_any_stream(pool, block->ptr);
     Py_XDECREF(stream);
 }
 

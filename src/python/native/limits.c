@@ -39,6 +39,7 @@ static bool collect_garbage(void)
     PyObject *gc = PyImport_ImportModule("gc");
     Py_XDECREF(gc ? PyObject_CallMethod(gc, "collect", NULL) : NULL);
     Py_XDECREF(gc);
+    ebb_py_free_stranded();
     PyErr_Restore(type, value, traceback);
     return true;
 }

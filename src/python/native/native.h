@@ -59,6 +59,13 @@ struct python_call *ebb_py_current_call(void);
 /* Counts the pools that `device` has had, to tell the present one from one that was shut down. */
 unsigned ebb_py_pool_generation(int device);
 
+/*
+ * ebb_free_any_stream for an object that is going away. If the driver refuses, as it does during
+ * a capture, the block is remembered, and freed by the next such call or ebb_py_free_stranded.
+ */
+ebb_status ebb_py_free_any_stream(ebb_pool *pool, void *ptr);
+void ebb_py_free_stranded(void);
+
 /* False once the interpreter has begun to exit, when other threads must not take the GIL. */
 bool ebb_py_is_running(void);
 

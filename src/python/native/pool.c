@@ -106,6 +106,7 @@ static PyObject *call_pool(PyObject *device, ebb_status (*function)(ebb_pool *))
 
 static PyObject *trim(PyObject *module, PyObject *device)
 {
+    ebb_py_free_stranded();
     return call_pool(device, ebb_pool_trim);
 }
 
@@ -184,6 +185,19 @@ static PyObject *owner_of(PyObject *module, PyObject *address)
     return PyUnicode_DecodeFSDefault(block.owner);
 }
 
+static PyObject *extents_of(PyObject *module, PyObject *address)
+{
+    ebb_block_info block = {.struct_size = sizeof(block)};
+    void *ptr;
+
+    if (!ebb_py_to_pointer(address, &ptr))
+        return NULL;
+    if (ebb_lookup(NULL, ptr, &block) != EBB_OK)
+        Py_RETURN_NONE;
+    return Py_BuildValue("NN", PyLong_FromVoidPtr(block.base),
+                         PyLong_FromVoidPtr((char *)block.base + block.bytes));
+}
+
 static PyObject *parse_size(PyObject *module, PyObject *args)
 {
     const char *text;
@@ -212,6 +226,7 @@ int ebb_py_add_pool(PyObject *module)
         {"configure", configure, METH_VARARGS, NULL},
         {"devices_in_use", devices_in_use, METH_NOARGS, NULL},
         {"enable_peer", enable_peer, METH_VARARGS, NULL},
+        {"extents_of", extents_of, METH_O, NULL},
         {"library_path", library_path, METH_NOARGS, NULL},
         {"owner_of", owner_of, METH_O, NULL},
         {"parse_size", parse_size, METH_VARARGS, NULL},

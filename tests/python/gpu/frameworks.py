@@ -102,7 +102,7 @@ def take_numba(size):
     from numba import cuda
 
     array = cuda.device_array(size, "uint8")
-    array[-1] = 5
+    array[-1:].copy_to_device(np.uint8([5]))
     assert array[-1] == 5
     return array
 

@@ -229,6 +229,10 @@ def test_a_cupy_graph_replays_after_a_trim(mode):
         with stream:
             x = cupy.arange(4 * MIB, dtype="int32")
             (x * 2 + outside) * 5  # compiles the kernels
+            stream.synchronize()
+        if {mode == "Global"}:
+            stream = cupy.cuda.Stream()  # the pool first hears of this one in its capture
+        with stream:
             stream.begin_capture(cupy.cuda.runtime.streamCaptureMode{mode})
             y = (x * 2 + outside) * 5
             del outside
@@ -343,12 +347,13 @@ def test_frameworks_that_have_started_are_reported():
         import cupy, jax, torch, ebballoc, pytest
         from numba import cuda
         early = torch.ones(1, device="cuda"), jax.numpy.ones(1), cuda.device_array(1), cupy.ones(1)
-        with pytest.warns(ebballoc.RoutingWarning) as warnings:
-            routes = ebballoc.install()
+        with pytest.raises(ebballoc.StateError) as raised:
+            ebballoc.install()
         for name in ("torch", "jax", "numba"):
-            assert routes[name].state == "failed", routes
-            assert any(f"{name} is not on the pool" in str(w.message) for w in warnings)
-        assert ebballoc._native.owner_of(cupy.ones(1).data.ptr) == "cupy"
+            assert ebballoc.routes()[name].state == "failed", ebballoc.routes()
+            assert f"{name} is not on the pool" in str(raised.value)
+        late = torch.ones(1, device="cuda"), jax.numpy.ones(1), cuda.device_array(1), cupy.ones(1)
+        assert {name for name, owner in ebballoc.stats().owners.items() if owner.live} == {"cupy"}
         """,
         env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     )
@@ -371,6 +376,7 @@ def test_numba_defers_frees_resets_the_device_and_refuses_ipc():
         """
         from numba import cuda
         array = take_numba(MIB)
+        assert cuda.cudadrv.driver.device_memory_size(array) == MIB
         with pytest.raises(ebballoc.UnsupportedError, match="IPC"):
             array.get_ipc_handle()
         with cuda.defer_cleanup():
@@ -389,6 +395,22 @@ def test_numba_defers_frees_resets_the_device_and_refuses_ipc():
         assert ebballoc.stats().held == 0
         """,
         "numba",
+    )
+
+
+def test_an_array_dropped_during_a_capture_is_not_lost():
+    launch(
+        """
+        import contextlib, cupy
+        stream, array = cupy.cuda.Stream(non_blocking=True), ebballoc.empty(MIB)
+        stream.begin_capture()
+        del array
+        with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):  # the free broke it
+            stream.end_capture()
+        ebballoc.trim()
+        assert (ebballoc.stats().live, ebballoc.stats().held) == (0, 0)
+        """,
+        "cupy",
     )
 
 
