@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import ctypes
 import gc
+import itertools
 import json
 import multiprocessing
 import os
@@ -26,16 +27,16 @@ SETTINGS = {
     "cudaMallocAsync": "backend:cudaMallocAsync",
 }
 PAIRS = {"one size": False, "random sizes and order": True}
-COUNTERS = ("create_calls", "map_calls", "moved_chunks", "stream_waits", "host_waits")
-
-Passes = dict[str, list[dict[str, Any]]]  # by allocator
+COUNTERS = ("_calls", "_chunks", "_waits", "_ns")  # how the names of the pool's counters end
 
 # ---- In each allocator's process, which must not import torch before `start` ----
 
 
-def start(allocator: str) -> tuple[str, list[str]]:
+def start(variant: str) -> tuple[str, list[str]]:
     os.environ.pop("PYTORCH_ALLOC_CONF", None)
+    allocator, *variables = variant.split(",")
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = SETTINGS[allocator]
+    os.environ.update(variable.split("=", 1) for variable in variables)
     import torch
     from torch_jobs import JOBS
 
@@ -48,12 +49,13 @@ def start(allocator: str) -> tuple[str, list[str]]:
     return f"{torch.cuda.get_device_name()}, torch {torch.__version__}", list(JOBS)
 
 
-def settle() -> None:
+def settle(*, empty_cache: bool = True) -> None:
     import torch
 
     gc.collect()
     torch.cuda.synchronize()
-    torch.cuda.empty_cache()
+    if empty_cache:
+        torch.cuda.empty_cache()
 
 
 def warm_up(jobs: list[str]) -> list[str]:
@@ -65,7 +67,7 @@ def warm_up(jobs: list[str]) -> list[str]:
     for job in jobs:
         try:
             for _ in JOBS[job](random.Random(1), True):
-                if torch.cuda.memory_reserved() > 12 * 2**30:
+                if torch.cuda.memory_reserved() > 4 * 2**30:
                     torch.cuda.empty_cache()
         except torch.OutOfMemoryError:
             crowded_out.append(job)
@@ -78,36 +80,48 @@ def pool_counters() -> dict[str, int]:
 
     if not ebballoc.torch.is_installed():
         return {}
-    return {name: getattr(ebballoc.stats(), name) for name in COUNTERS}
+    return {
+        name: count for name, count in vars(ebballoc.stats()).items() if name.endswith(COUNTERS)
+    }
 
 
-def timed_pass(job: str) -> dict[str, Any]:
-    """Starts from an empty cache, so the time includes growing it."""
+def timed_pass(job: str, cold: bool) -> dict[str, Any]:
     import torch
     from torch_jobs import JOBS
 
     torch.manual_seed(0)
     steps = JOBS[job](random.Random(1), False)
     next(steps)
-    settle()
+    settle(empty_cache=cold)
     torch.cuda.reset_peak_memory_stats()
     before = pool_counters()
 
+    def mark() -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
     began = time.perf_counter()
-    for _ in steps:
-        pass
+    marks = [mark(), *(mark() for _ in steps)]
     torch.cuda.synchronize()
     seconds = time.perf_counter() - began
 
     stats = torch.cuda.memory_stats()
-    counts = {name: count - before[name] for name, count in pool_counters().items()}
-    settle()
+    gc.collect()
     return {
         "seconds": seconds,
         "need": stats["requested_bytes.all.peak"] or stats["allocated_bytes.all.peak"],
         "held": stats["reserved_bytes.all.peak"],
-        **counts,
+        **{name: count - before[name] for name, count in pool_counters().items()},
+        "steps_ms": [round(a.elapsed_time(b), 1) for a, b in itertools.pairwise(marks)],
     }
+
+
+def timed_passes(job: str, repeats: int) -> list[dict[str, Any]]:
+    """The first pass starts from an empty cache, and the others from what it left."""
+    passes = [timed_pass(job, cold=number == 0) for number in range(1 + repeats)]
+    settle()
+    return passes
 
 
 def digest() -> str:
@@ -147,17 +161,20 @@ def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
 
 
 def report(results: dict[str, Any], allocators: list[str]) -> None:
-    held, times, pair_ns = [], [], results["pair_ns"]
-    for job, passes in results["jobs"].items():
-        # Some allocators count a freed block until another stream is done with it. That is no need.
-        need = min(one["need"] for name in allocators for one in passes[name])
-        peaks = [max(one["held"] for one in passes[name]) for name in allocators]
-        held.append([job, f"{need >> 20:,}", *(f"{peak / need:.3f}" for peak in peaks)])
-        times.append([job, *(spread([p["seconds"] for p in passes[n]], 3) for n in allocators)])
-
     print(f"\n{results['machine']}")
-    print_table("Peak held over need, worst pass", ["job", "need, MiB", *allocators], held)
-    print_table("Seconds, median and range", ["job", *allocators], times)
+    for title, chosen in [("warm passes", slice(1, None)), ("from an empty cache", slice(1))]:
+        held, times = [], []
+        for job, by_allocator in results["jobs"].items():
+            passes = [by_allocator[name][chosen] for name in allocators]
+            # Some allocators count a freed block until other streams are done with it.
+            need = min(one["need"] for some in passes for one in some)
+            peaks = [max(one["held"] for one in some) for some in passes]
+            held.append([job, f"{need >> 20:,}", *(f"{peak / need:.3f}" for peak in peaks)])
+            times.append([job, *(spread([one["seconds"] for one in some], 3) for some in passes)])
+        print_table(f"Peak held over need, {title}", ["job", "need, MiB", *allocators], held)
+        print_table(f"Seconds, {title}: median and range", ["job", *allocators], times)
+
+    pair_ns = results["pair_ns"]
     print_table(
         "Other checks",
         ["", *allocators],
@@ -194,17 +211,18 @@ def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace
     for name, crowded_out in together(warm_up, jobs).items():
         alone(name, warm_up, crowded_out)
     results = {"machine": machine, "digests": together(digest), "jobs": {}}
+    log("warmed up")
+    while options.wait_for and not options.wait_for.exists():
+        time.sleep(0.1)
     results["pair_ns"] = {name: alone(name, time_pairs, 5) for name in workers}
-    log(f"warm {results}")
+    log(json.dumps(results))
 
     for job in jobs:
-        passes: Passes = {name: [] for name in workers}
-        for turn in range(max(options.repeats, options.peer_repeats)):
-            for name in reversed(workers) if turn % 2 else workers:
-                if turn < (options.peer_repeats if SETTINGS[name] else options.repeats):
-                    passes[name].append(alone(name, timed_pass, job))
-                    log(f"{job} {name} {passes[name][-1]}")
-        results["jobs"][job] = passes
+        passes = results["jobs"][job] = {}
+        for name in workers:
+            repeats = options.peer_repeats if SETTINGS.get(name) else options.repeats
+            passes[name] = alone(name, timed_passes, job, repeats)
+            log(f"{job} {name} {json.dumps(passes[name])}")
     return results
 
 
@@ -214,12 +232,26 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def variant(text: str) -> str:
+    allocator, *variables = text.split(",")
+    if allocator not in SETTINGS or not all(variable.find("=") > 0 for variable in variables):
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(SETTINGS)}[,NAME=VALUE...]")
+    return text
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", help="default: all in torch_jobs.py")
-    parser.add_argument("--allocators", nargs="+", choices=SETTINGS, default=list(SETTINGS))
-    parser.add_argument("--repeats", type=positive, default=3, help="on ebballoc and the default")
-    parser.add_argument("--peer-repeats", type=positive, default=3, help="on the other two")
+    parser.add_argument(
+        "--allocators",
+        nargs="+",
+        type=variant,
+        default=list(SETTINGS),
+        help=f"of {', '.join(SETTINGS)}; variables may follow, as in ebballoc,EBB_CHUNK=16MiB",
+    )
+    parser.add_argument("--wait-for", type=Path, help="start timing only once this file exists")
+    parser.add_argument("--repeats", type=positive, default=3, help="warm passes of a job")
+    parser.add_argument("--peer-repeats", type=positive, default=3, help="the same for the peers")
     parser.add_argument("--json", type=Path, help="write every pass here")
     options = parser.parse_args()
 

@@ -16,19 +16,19 @@ import torch.nn.functional as F
 Steps = Iterator[None]
 Job = Callable[[random.Random, bool], Steps]
 
-DEVICE, BF16, VOCABULARY = "cuda", torch.bfloat16, 32000
+DEVICE, BF16 = "cuda", torch.bfloat16
 
 
-def llama(layers: int, hidden: int = 2048) -> Any:
+def llama(layers: int, brief: bool, hidden: int = 2048) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     config = transformers.LlamaConfig(
         hidden_size=hidden,
         intermediate_size=hidden * 11 // 4,
-        num_hidden_layers=layers,
+        num_hidden_layers=1 if brief else layers,
         num_attention_heads=hidden // 128,
-        vocab_size=VOCABULARY,
+        vocab_size=1024 if brief else 32000,
     )
     with torch.device(DEVICE):
         return transformers.LlamaForCausalLM(config).to(BF16)
@@ -45,19 +45,19 @@ def train_language_model(model: Any, shapes: Sequence[tuple[int, int]]) -> Steps
     model.train()
     yield
     for shape in shapes:
-        ids = torch.randint(0, VOCABULARY, shape, device=DEVICE)
+        ids = torch.randint(0, model.config.vocab_size, shape, device=DEVICE)
         descend(model(input_ids=ids, labels=ids, use_cache=False).loss, optimizer)
         yield
 
 
 def train_fixed(choose: random.Random, brief: bool) -> Steps:
     """Trains a Llama on batches of one shape."""
-    yield from train_language_model(llama(1 if brief else 12), [(8, 1024)] * (2 if brief else 12))
+    yield from train_language_model(llama(12, brief), [(8, 1024)] * (2 if brief else 12))
 
 
 def train_varlen(choose: random.Random, brief: bool) -> Steps:
     """Trains a Llama with gradient checkpointing, on batches of ever new shapes."""
-    model = llama(1 if brief else 12)
+    model = llama(12, brief)
     model.gradient_checkpointing_enable()
     shapes = [(choose.choice([4, 8, 12, 16]), choose.randint(200, 2048)) for _ in range(24)]
     yield from train_language_model(model, shapes)
@@ -65,12 +65,12 @@ def train_varlen(choose: random.Random, brief: bool) -> Steps:
 
 def generate(choose: random.Random, brief: bool) -> Steps:
     """Decodes batches of prompts with a growing cache."""
-    model = llama(1 if brief else 8).eval()
+    model = llama(8, brief).eval()
     lengths = {"max_new_tokens": 24, "min_new_tokens": 24}
     yield
     for _ in range(6):
         shape = (choose.randint(16, 96), choose.randint(100, 900))
-        ids = torch.randint(0, VOCABULARY, shape, device=DEVICE)
+        ids = torch.randint(0, model.config.vocab_size, shape, device=DEVICE)
         mask = torch.ones_like(ids)
         model.generate(ids, attention_mask=mask, do_sample=False, pad_token_id=0, **lengths)
         yield
@@ -80,7 +80,8 @@ def vision_multiscale(choose: random.Random, brief: bool) -> Steps:
     """Trains a ResNet-50 on images of three sizes."""
     import torchvision
 
-    model = torchvision.models.resnet50().to(DEVICE)
+    resnet = torchvision.models.resnet
+    model = resnet.ResNet(resnet.Bottleneck, [2, 2, 2, 2] if brief else [3, 4, 6, 3]).to(DEVICE)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
     shapes = [(choose.choice([32, 64]), choose.choice([224, 320, 416])) for _ in range(24)]
     yield
@@ -138,7 +139,7 @@ def serving(choose: random.Random, brief: bool) -> Steps:
     flash = torch.nn.attention.SDPBackend.FLASH_ATTENTION  # needs no plan for each shape
     active: list[Request] = []
     yield
-    for _ in range(20):
+    for _ in range(3 if brief else 20):
         active += [Request(depth, choose.randint(2, 10)) for _ in range(32 - len(active))]
         with torch.nn.attention.sdpa_kernel(flash):
             for request in active:
@@ -173,9 +174,9 @@ class Experts(torch.nn.Module):
 
 def mixture_of_experts(choose: random.Random, brief: bool) -> Steps:
     """Trains layers of eight experts, whose shares of the tokens change at each step."""
-    hidden = 1024
+    hidden, depth = 1024, 1 if brief else 6
     with torch.device(DEVICE):
-        model = torch.nn.Sequential(*(Experts(hidden, 8) for _ in range(6))).to(BF16)
+        model = torch.nn.Sequential(*(Experts(hidden, 8) for _ in range(depth))).to(BF16)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
     yield
     for _ in range(16):
@@ -199,7 +200,7 @@ def deterministic_digest() -> str:
     torch.use_deterministic_algorithms(True)
     try:
         torch.manual_seed(0)
-        model = llama(2, hidden=512)
+        model = llama(2, False, hidden=512)
         list(train_language_model(model, [(4, 512), (16, 300), (2, 1024), (8, 700)]))
     finally:
         torch.use_deterministic_algorithms(False)

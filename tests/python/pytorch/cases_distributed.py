@@ -7,6 +7,7 @@ from torch.distributed.fsdp import fully_shard
 
 import ebballoc.torch
 from pytorch.cases_training import small_model, train
+from pytorch.tools import ForeignAllocator
 
 
 def check_rank(rank, ranks, backend, store):
@@ -36,7 +37,10 @@ def check_rank(rank, ranks, backend, store):
 
     if backend == "nccl":
         nccl = dist.group.WORLD._get_backend(device)
-        with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(nccl.mem_allocator)):
+        # PyTorch offers NCCL's allocator only on devices with multicast.
+        multicast = nccl.supports_tensor_alloc(device)
+        allocator = nccl.mem_allocator if multicast else ForeignAllocator().handle
+        with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator)):
             tensor = torch.ones(2**22, device=device)
         nccl.register_mem_pool(pool)
         dist.all_reduce(tensor)

@@ -15,13 +15,6 @@ namespace
 
 using c10::DeviceIndex;
 
-DeviceIndex current_device()
-{
-    DeviceIndex index = 0;
-    C10_CUDA_CHECK(c10::cuda::GetDevice(&index));
-    return index;
-}
-
 void delete_block(void *ptr);
 
 void delete_uncached(void *ptr)
@@ -329,6 +322,15 @@ private:
         label = std::move(saved);
     }
 
+    // Asking the runtime costs a fifth of a warm allocation.
+    DeviceIndex current_device() const
+    {
+        DeviceIndex index = 0;
+        if (device_count_.load(std::memory_order_relaxed) != 1)
+            C10_CUDA_CHECK(c10::cuda::GetDevice(&index));
+        return index;
+    }
+
     // Without caching every block comes from cudaMalloc, for the sake of memory checkers.
     bool is_caching() const { return enabled_.load(std::memory_order_relaxed) && !never_cache_; }
 
@@ -392,9 +394,12 @@ private:
     // Opening a device makes a context on it, so only calls that need its memory do.
     Device &device(DeviceIndex index)
     {
-        if (Device *device = device_if_open(index))
-            return *device;
+        Device *device = device_if_open(index);
+        return device ? *device : open(index);
+    }
 
+    C10_NOINLINE Device &open(DeviceIndex index)
+    {
         std::lock_guard lock(opening_);
         if (!devices_[index]) {
             // Libraries count on the first tensor to have made the context current.
