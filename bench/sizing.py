@@ -81,11 +81,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=[*TORCH_JOBS, JAX_JOB])
     parser.add_argument("--keep", type=Path, help="a folder for the traces and snapshots")
+    parser.add_argument("--together", action="store_true", help="run different jobs side by side")
     arguments = parser.parse_args()
     # The processes start up side by side, and take turns on the GPU.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(32) as threads:
-        folder, lock = arguments.keep or Path(scratch), Path(scratch, "gpu")
-        checks = [threads.submit(check, job, folder, lock, threads) for job in arguments.jobs]
+        folder = arguments.keep or Path(scratch)
+        locks = {job: Path(scratch, job if arguments.together else "gpu") for job in arguments.jobs}
+        checks = [threads.submit(check, job, folder, locks[job], threads) for job in locks]
         results = [each.result() for each in checks]
     return 0 if all(results) else 1
 

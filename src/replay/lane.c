@@ -2,7 +2,6 @@
 
 #include "base/host.h"
 #include "pool/export.h"
-#include "replay/verify.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +15,7 @@ static ebb_status prepare(struct lane *lane, bool verify)
 
     EBB_TRY(CALL(lane, event_create, "cuEventCreate", &lane->handover, CU_EVENT_NO_TIMING));
     if (verify)
-        EBB_TRY(ebb_verifier_open(lane->driver, lane->on_gpu, &lane->verifier));
+        EBB_TRY(ebb_verifier_open(&lane->verifier, lane->driver, lane->on_gpu));
     EBB_TRY(ebb_measure_begin(lane->pool, &lane->loop));
     return ebb_pool_device_memory(lane->pool, &lane->free_at_start, &total);
 }
@@ -44,7 +43,7 @@ void ebb_lane_close(struct lane *lane)
         return;
     if (ebb_driver_enter(lane->driver, lane->context, &guard) == EBB_OK) {
         lane->driver->context_synchronize();
-        ebb_verifier_close(lane->verifier);
+        ebb_verifier_close(&lane->verifier);
         for (size_t i = 0; i < lane->stream_count; i++) {
             ebb_stream_forget(lane->pool, lane->streams[i].stream);
             lane->driver->stream_destroy(lane->streams[i].stream);
@@ -128,8 +127,8 @@ ebb_status ebb_lane_allocate(struct lane *lane, const struct trace_event *event,
                                  .owner = event->owner};
     EBB_TRY(ebb_alloc_with(lane->pool, &request, &out->memory));
     ebb_blocks_add(&lane->blocks, out);
-    if (lane->verifier && out->memory)
-        EBB_TRY(ebb_verifier_write(lane->verifier, out));
+    if (lane->verifier.driver && out->memory)
+        EBB_TRY(ebb_verifier_fill(&lane->verifier, out));
     return lane->on_gpu ? ask_driver_at_peak(lane) : EBB_OK;
 }
 
@@ -143,8 +142,8 @@ static ebb_status free_block(struct lane *lane, const struct traced_block *block
         EBB_TRY(CALL(lane, event_record, "cuEventRecord", lane->handover, block->stream));
         EBB_TRY(CALL(lane, stream_wait_event, "cuStreamWaitEvent", stream, lane->handover, 0));
     }
-    if (lane->verifier)
-        EBB_TRY(ebb_verifier_read(lane->verifier, block, stream));
+    if (lane->verifier.driver)
+        EBB_TRY(ebb_verifier_check(&lane->verifier, block, stream));
     return any_stream ? ebb_free_any_stream(lane->pool, block->memory)
                       : ebb_free(lane->pool, block->memory, stream);
 }
@@ -196,10 +195,11 @@ ebb_status ebb_lane_finish(struct lane *lane)
 {
     ebb_stats stats = {.struct_size = sizeof stats};
 
-    /* First, so that the trim has to mind the reads that are still queued. */
+    /* First, so that the trim has to mind the checks that are still queued. */
     EBB_TRY(ebb_pool_trim(lane->pool));
-    if (lane->verifier) {
-        EBB_TRY(ebb_verifier_drain(lane->verifier, &lane->result.words_verified));
+    if (lane->verifier.driver) {
+        lane->result.verified_bytes = lane->verifier.bytes_checked;
+        EBB_TRY(ebb_verifier_finish(&lane->verifier));
         EBB_TRY(ebb_pool_check(lane->pool));
     }
     EBB_TRY(ebb_pool_stats(lane->pool, &stats));

@@ -4,6 +4,7 @@
 
 #include "replay/blocks.h"
 #include "replay/trace.h"
+#include "replay/verify.h"
 
 #include <ebballoc/inspect.h>
 
@@ -17,7 +18,7 @@ struct lane_result {
     /* How far the driver's count of free memory had fallen since the start. On a GPU only. */
     int64_t driver_bytes_at_peak;
     int64_t driver_bytes_after_trim;
-    uint64_t words_verified;
+    uint64_t verified_bytes;
 };
 
 struct lane_stream {
@@ -32,7 +33,7 @@ struct lane {
     ebb_pool *pool;
     cu_context context;
     cu_event handover;
-    struct verifier *verifier;
+    struct verifier verifier;
     ebb_measure *loop;
     struct block_table blocks;
     struct lane_stream *streams;

@@ -44,8 +44,8 @@ static void print_lane(const struct lane *lane, uint64_t loops)
     print_count("moved chunks", stats->moved_chunks);
     print_count("stream waits", stats->stream_waits);
     print_count("host waits", stats->host_waits);
-    if (lane->verifier)
-        print_count("words verified", result->words_verified);
+    if (result->verified_bytes)
+        print_bytes("verified", (int64_t)result->verified_bytes, 0);
 }
 
 void ebb_print_table(const struct replay *replay, uint64_t loops)
@@ -86,7 +86,7 @@ static void print_members(const struct lane *lane, int device)
     MEMBER(result->stats, moved_chunks);
     MEMBER(result->stats, stream_waits);
     MEMBER(result->stats, host_waits);
-    MEMBER(*result, words_verified);
+    MEMBER(*result, verified_bytes);
     if (lane->on_gpu) {
         MEMBER(*result, driver_bytes_at_peak);
         MEMBER(*result, driver_bytes_after_trim);

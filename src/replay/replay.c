@@ -20,7 +20,7 @@ ebb_status ebb_replay_open(struct replay *replay, const struct replay_options *o
                                      .capacity_bytes = EMULATED_CAPACITY,
                                      .lag_ns = GPU_LAG,
                                      .manual_clock = true,
-                                     .no_contents = !options->verify};
+                                     .no_contents = true};
 
     *replay = (struct replay){.options = *options};
     if (options->on_gpu)

@@ -1,26 +1,34 @@
 /*
- * Writes a pattern into each block and reads it back before the free, all in stream order.
- * The host compares later, so it stays ahead of the GPU as it would in a real job.
- * The device's context must be current. Damage is EBB_ERR_CORRUPT.
+ * Fills each block with a word of its own, and checks every word before the free. Both happen in
+ * stream order, so the host stays ahead of the GPU as it would in a real job.
+ * The device's context must be current.
  */
 #ifndef EBB_REPLAY_VERIFY_H
 #define EBB_REPLAY_VERIFY_H
 
 #include "replay/blocks.h"
 
-struct verifier;
+/* Zero is a verifier that is off. */
+struct verifier {
+    const struct driver *driver;
+    uint64_t bytes_checked;
+    /* On a GPU only. */
+    cu_module module;
+    cu_function kernel;
+    struct mismatch *mismatch;
+};
 
-/* `fill_whole` writes every word of a block, and not only those that are read back. */
-ebb_status ebb_verifier_open(const struct driver *driver, bool fill_whole, struct verifier **out);
+/* On failure, too, the verifier needs ebb_verifier_close. */
+ebb_status ebb_verifier_open(struct verifier *verifier, const struct driver *driver, bool on_gpu);
 
 /* The GPU must have done all of its work. */
 void ebb_verifier_close(struct verifier *verifier);
 
-ebb_status ebb_verifier_write(struct verifier *verifier, const struct traced_block *block);
-ebb_status ebb_verifier_read(struct verifier *verifier, const struct traced_block *block,
-                             cu_stream stream);
+ebb_status ebb_verifier_fill(struct verifier *verifier, const struct traced_block *block);
+ebb_status ebb_verifier_check(struct verifier *verifier, const struct traced_block *block,
+                              cu_stream stream);
 
-/* Waits for every read, and compares it. */
-ebb_status ebb_verifier_drain(struct verifier *verifier, uint64_t *words_checked);
+/* Waits for every check. Damage is EBB_ERR_CORRUPT; the emulator has it as a violation instead. */
+ebb_status ebb_verifier_finish(struct verifier *verifier);
 
 #endif

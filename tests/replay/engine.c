@@ -2,7 +2,7 @@
 #include "base/host.h"
 #include "emulator/emulator.h"
 #include "replay/survey.h"
-#include "replay/verify.h"
+#include "support/rig.h"
 #include "text_source.h"
 
 #include <criterion/criterion.h>
@@ -30,24 +30,31 @@ static ebb_status finish(struct replay *replay)
     return status == EBB_OK ? ebb_replay_finish(replay) : status;
 }
 
-Test(verify, finds_one_wrong_byte_at_each_end_and_in_each_2_mib)
+static void open_verifying(struct replay *replay)
+{
+    struct replay_options options = {.on_gpu = rig_wants_gpu(), .verify = true};
+
+    cr_assert_eq(ebb_replay_open(replay, &options), EBB_OK, "%s", ebb_last_error());
+}
+
+Test(verify, finds_one_wrong_word_anywhere)
 {
     static const size_t cases[][2] = {
-        {1, 0}, {3, 2}, {4096, 0}, {4096, 4095}, {9 * MIB, 4 * MIB}, {9 * MIB, 9 * MIB - 1},
+        {1, 0}, {7, 6}, {4096, 1234}, {90 * MIB, 0}, {90 * MIB, 77777777}, {90 * MIB, 90 * MIB - 1},
     };
 
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         bool damaged = i % 2;
         struct replay replay;
 
-        cr_assert_eq(ebb_replay_open(&replay, &(struct replay_options){.verify = true}), EBB_OK);
+        open_verifying(&replay);
         struct traced_block block = play(&replay, allocation(7, cases[i / 2][0]));
+        cu_ptr word = (uintptr_t)block.memory + round_down(cases[i / 2][1], 4);
         if (damaged)
-            cr_assert_eq(
-                replay.driver->fill8((uintptr_t)block.memory + cases[i / 2][1], 0, 1, NULL), CU_OK);
-        cr_assert_eq(finish(&replay), damaged ? EBB_ERR_CORRUPT : EBB_OK, "case %zu", i);
-        if (damaged)
-            cr_assert(strstr(ebb_last_error(), "the block from line 7 was overwritten"));
+            cr_assert_eq(replay.driver->fill32(word, 0, 1, NULL), CU_OK);
+        cr_assert_eq(finish(&replay), damaged ? EBB_ERR_CORRUPT : EBB_OK, "case %zu: %s", i,
+                     ebb_last_error());
+        cr_assert(!damaged || strstr(ebb_last_error(), "corruption"), "%s", ebb_last_error());
         ebb_replay_close(&replay);
     }
 }
@@ -56,12 +63,13 @@ Test(verify, finds_a_block_inside_another)
 {
     struct replay replay;
 
-    cr_assert_eq(ebb_replay_open(&replay, &(struct replay_options){.verify = true}), EBB_OK);
+    open_verifying(&replay);
     struct traced_block inner = play(&replay, allocation(7, MIB));
     inner.memory = (char *)inner.memory + 1024;
     inner.bytes = 256;
-    cr_assert_eq(ebb_verifier_write(replay.lanes[0]->verifier, &inner), EBB_ERR_CORRUPT);
-    cr_assert(strstr(ebb_last_error(), "overlaps the live one from line 7"));
+    inner.serial++;
+    cr_assert_eq(ebb_verifier_fill(&replay.lanes[0]->verifier, &inner), EBB_OK);
+    cr_assert_eq(finish(&replay), EBB_ERR_CORRUPT);
     ebb_replay_close(&replay);
 }
 
@@ -82,7 +90,7 @@ Test(verify, orders_two_streams_and_never_waits_for_the_gpu)
     }
     cr_assert_eq(replay.driver->now_ns(), start_ns);
     cr_assert_eq(finish(&replay), EBB_OK, "%s", ebb_last_error());
-    cr_assert_geq(replay.lanes[0]->result.words_verified, 200);
+    cr_assert_eq(replay.lanes[0]->result.verified_bytes, KIB * 100 * 5050);
     ebb_replay_close(&replay);
 }
 

@@ -138,8 +138,7 @@ int main(int count, char **words)
                "8,00:00:02.5,allocate failure,(nil),99999999999999,0\n",
         OUR_HEADER "1,00:00:00.000001,allocate,0x10,8,0x0,1,\"'=a,\"\"b\",8388608,0,any,1\n"
                    "1,00:00:00.000002,free,0x10,8,0x0,1,torch,8388608,0,stream,1\n",
-        "\xef\xbb\xbftitle\r\nSIZE;note;action;pointer\r\n1.048.576;\"a\r\nb\";Allocate;FF\r\n;;;"
-        "\r\n",
+        "\xef\xbb\xbftitle\r\nSIZE;note;action;pointer\r\n1.048.576;\"a\r\nb\";Free;FF\r\n;;;\r\n",
     };
     static struct buffer buffer;
     uint64_t rounds = count > 1 ? strtoull(words[1], NULL, 10) : 10000;

@@ -1,5 +1,5 @@
 test('replay', executable('test-replay', 'engine.c', 'reader.c', 'recorder.c',
-  dependencies: [criterion, replay_dep]), kwargs: test_kwargs)
+  dependencies: [test_deps, replay_dep]), kwargs: test_kwargs)
 
 test('replay-fuzz', executable('fuzz-reader', 'fuzz.c', dependencies: replay_dep),
   kwargs: test_kwargs)

@@ -37,7 +37,7 @@ static uint64_t member(const char *name)
     return strtoull(found + strlen(key), NULL, 10);
 }
 
-Test(program, real_jobs_hold_little_above_their_need)
+Test(program, real_jobs_stay_intact_and_hold_little_above_their_need)
 {
     static const struct {
         const char *name;
@@ -53,25 +53,17 @@ Test(program, real_jobs_hold_little_above_their_need)
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
         char command[256];
 
-        (void)snprintf(command, sizeof command, REPLAY "--json \"$TRACES/%s.csv.xz\"",
+        (void)snprintf(command, sizeof command, REPLAY "--verify --json \"$TRACES/%s.csv.xz\"",
                        jobs[i].name);
         cr_assert_eq(run(command), 0, "%s", output);
         double held = (double)member("peak_held_bytes") / (double)jobs[i].need_bytes;
         cr_expect_eq(member("need_bytes"), jobs[i].need_bytes, "%s", jobs[i].name);
         cr_expect(held >= 1 && held <= jobs[i].most_held, "%s holds %.3f", jobs[i].name, held);
         cr_expect_leq(member("map_calls"), jobs[i].most_maps, "%s: %s", jobs[i].name, output);
+        cr_expect_gt(member("verified_bytes"), jobs[i].need_bytes, "%s", jobs[i].name);
         cr_expect_eq(member("host_waits"), 0, "%s", jobs[i].name);
         cr_expect_eq(member("held_after_trim_bytes"), 0, "%s", jobs[i].name);
     }
-}
-
-Test(program, a_real_job_passes_verification)
-{
-    cr_assert_eq(run("xz -dc \"$TRACES/graph_batches.csv.xz\" 2>&- | head -n 600 | " REPLAY
-                     "--verify --json -"),
-                 0, "%s", output);
-    cr_assert_gt(member("words_verified"), member("allocations"));
-    cr_assert_gt(member("moved_chunks"), 0);
 }
 
 Test(program, loops_on_a_pipe_free_what_is_left_in_between)
