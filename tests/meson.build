@@ -9,7 +9,7 @@ if not criterion.found()
 endif
 
 subdir('support')
-test_deps = [rig_dep, criterion]
+test_deps = [rig_dep, runner_dep]
 
 # Criterion passes a test whose sanitizer only prints.
 test_env = environment({

@@ -125,6 +125,7 @@ cu_result ebb_emu_graph_instantiate(cu_graph_exec *handle, cu_graph graph_handle
 cu_result ebb_emu_graph_exec_destroy(cu_graph_exec handle)
 {
     ENTRY(graph_exec_destroy);
+    CU_TRY(ebb_emu_forbid_unsafe_call());
     struct exec *exec = ebb_emu_handle_find(EXECS, (uintptr_t)handle);
     if (!exec)
         return CU_ERR_INVALID_VALUE;
@@ -182,11 +183,7 @@ cu_result ebb_emu_graph_launch(cu_graph_exec handle, cu_stream stream_handle)
     struct stream *stream;
     if (!exec)
         return CU_ERR_INVALID_VALUE;
-    CU_TRY(ebb_emu_stream_use(stream_handle, &stream));
-    if (stream->capture) {
-        stream->capture->invalidated = true;
-        return CU_ERR_CAPTURE_UNSUPPORTED;
-    }
+    CU_TRY(ebb_emu_stream_use_uncaptured(stream_handle, &stream));
     CU_TRY(ebb_emu_follow_legacy(stream));
     CU_TRY(ebb_emu_enqueue_wait(stream, exec->last_launch));
     CU_TRY(enqueue_graph(exec->graph, stream));

@@ -387,6 +387,7 @@ struct stream *ebb_emu_stream_new(cu_context context, bool blocking);
 void ebb_emu_stream_retire(struct stream *stream);
 cu_result ebb_emu_stream_find(cu_stream handle, struct stream **stream);
 cu_result ebb_emu_stream_use(cu_stream handle, struct stream **stream);
+cu_result ebb_emu_stream_use_uncaptured(cu_stream handle, struct stream **stream);
 cu_result ebb_emu_follow_legacy(struct stream *stream);
 cu_result ebb_emu_submit(struct stream *stream, const struct work *work);
 

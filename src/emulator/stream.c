@@ -115,6 +115,16 @@ cu_result ebb_emu_stream_use(cu_stream handle, struct stream **stream)
     return is_legacy(*stream) ? ebb_emu_forbid_implicit_wait((*stream)->context, true) : CU_OK;
 }
 
+/* The same for calls that no capture allows on its streams. */
+cu_result ebb_emu_stream_use_uncaptured(cu_stream handle, struct stream **stream)
+{
+    CU_TRY(ebb_emu_stream_use(handle, stream));
+    if (!(*stream)->capture)
+        return CU_OK;
+    (*stream)->capture->invalidated = true;
+    return CU_ERR_CAPTURE_UNSUPPORTED;
+}
+
 /* Puts the legacy stream behind all blocking streams, or a blocking stream behind it. */
 cu_result ebb_emu_follow_legacy(struct stream *stream)
 {
@@ -184,7 +194,7 @@ cu_result ebb_emu_stream_id(cu_stream handle, cu_id *id)
 {
     ENTRY(stream_id);
     struct stream *stream;
-    CU_TRY(ebb_emu_stream_find(handle, &stream));
+    CU_TRY(ebb_emu_stream_use_uncaptured(handle, &stream));
     *id = stream->id;
     return CU_OK;
 }
@@ -200,11 +210,7 @@ cu_result ebb_emu_stream_context(cu_stream handle, cu_context *context)
 
 static cu_result find_for_host(cu_stream handle, struct stream **stream)
 {
-    CU_TRY(ebb_emu_stream_use(handle, stream));
-    if ((*stream)->capture) {
-        (*stream)->capture->invalidated = true;
-        return CU_ERR_CAPTURE_UNSUPPORTED;
-    }
+    CU_TRY(ebb_emu_stream_use_uncaptured(handle, stream));
     CU_TRY(ebb_emu_forbid_unsafe_call());
     return is_legacy(*stream) ? ebb_emu_follow_legacy(*stream) : CU_OK;
 }

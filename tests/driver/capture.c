@@ -79,21 +79,39 @@ Test(capture, allows_asking_for_a_context_or_for_the_id_of_another_stream)
 
     expect_result(cu->stream_context(stream, &context), CU_OK);
     expect_result(cu->stream_id(other, &id), CU_OK);
-    cr_expect_eq(status_of(stream), CU_CAPTURE_ACTIVE);
-    expect_result(cu->stream_id(NULL, &id), CU_OK);
     expect_result(end(stream), CU_OK);
 }
 
-Test(capture, the_id_of_the_capturing_stream)
+Test(capture, is_broken_by_asking_for_the_id_of_its_stream_or_of_the_legacy_stream)
 {
-    cu_stream stream = rig_stream();
+    cu_stream stream = blocking_stream();
     cu_id id;
 
-    for (int thread_mode = CU_MODE_GLOBAL; thread_mode <= CU_MODE_RELAXED; thread_mode += 2) {
-        set_mode(thread_mode);
+    set_mode(CU_MODE_RELAXED);
+    expect_result(cu->stream_id(begin(stream, CU_MODE_GLOBAL), &id), CU_ERR_CAPTURE_UNSUPPORTED);
+    expect_result(end(stream), CU_ERR_CAPTURE_INVALIDATED);
+    begin(stream, CU_MODE_GLOBAL);
+    expect_result(cu->stream_id(NULL, &id), CU_ERR_CAPTURE_IMPLICIT);
+    expect_result(end(stream), CU_ERR_CAPTURE_INVALIDATED);
+}
+
+Test(capture, only_a_relaxed_thread_may_destroy_an_executable_graph_or_pin_memory)
+{
+    cu_stream stream = rig_stream();
+
+    for (int mode = CU_MODE_GLOBAL; mode <= CU_MODE_RELAXED; mode += CU_MODE_RELAXED) {
+        cu_result allowed = mode == CU_MODE_RELAXED ? CU_OK : CU_ERR_CAPTURE_UNSUPPORTED;
+        cu_result ended = mode == CU_MODE_RELAXED ? CU_OK : CU_ERR_CAPTURE_INVALIDATED;
+        cu_graph_exec exec = rig_end_capture(begin(stream, CU_MODE_GLOBAL));
+        void *pinned;
+
+        set_mode(mode);
         begin(stream, CU_MODE_GLOBAL);
-        cr_expect_eq(cu->stream_id(stream, &id), CU_OK, "thread mode %d", thread_mode);
-        expect_result(end(stream), CU_OK);
+        expect_result(cu->graph_exec_destroy(exec), allowed);
+        expect_result(end(stream), ended);
+        begin(stream, CU_MODE_GLOBAL);
+        expect_result(cu->host_alloc(&pinned, 64, 0), allowed);
+        expect_result(end(stream), ended);
     }
 }
 

@@ -224,7 +224,7 @@ static size_t gibibytes_used_since(size_t free_bytes)
 
 Test(card, memory_returns_after_release_last_unmap_and_last_close)
 {
-    size_t before = rig_free_bytes();
+    size_t before = rig_steady_free_bytes();
     cu_ptr ptr = reserve(64 * GIB);
     int fd;
 

@@ -134,9 +134,11 @@ Test(footprint, allocation_fails_only_when_no_chunk_is_idle)
             blocks[victim] = blocks[--count];
         }
     }
-    for (size_t bytes = card / 80; bytes >= CHUNK; bytes /= 2)
-        while (ebb_alloc(pool, bytes, stream_a, &blocks[count]) == EBB_OK)
-            count++;
+    while (ebb_alloc(pool, random_size(&random, MIB, card / 80), stream_a, &blocks[count]) ==
+           EBB_OK)
+        count++;
+    while (ebb_alloc(pool, CHUNK, stream_a, &blocks[count]) == EBB_OK)
+        count++;
     assert_fails(ebb_alloc(pool, CHUNK, stream_a, &blocks[count]), EBB_ERR_NO_MEMORY, "");
 
     size_t idle = 0;

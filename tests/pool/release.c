@@ -181,7 +181,7 @@ static void assert_driver_agrees(size_t free_at_start)
 
 Test(card, a_tiny_survivor_keeps_one_chunk_and_the_driver_agrees)
 {
-    size_t before = rig_free_bytes();
+    size_t before = rig_steady_free_bytes();
     char *first = take_filled(GIB, stream_a, 1);
 
     churn(512 * MIB, stream_a);
@@ -199,7 +199,7 @@ Test(card, a_tiny_survivor_keeps_one_chunk_and_the_driver_agrees)
 
 Test(card, the_whole_card_can_be_used_and_comes_back)
 {
-    size_t before = rig_free_bytes();
+    size_t before = rig_steady_free_bytes();
     size_t free_bytes;
     size_t total_bytes;
     void *blocks[1024];
@@ -210,7 +210,7 @@ Test(card, the_whole_card_can_be_used_and_comes_back)
     while (ebb_alloc(pool, GIB, stream_a, &blocks[count]) == EBB_OK)
         count++;
     assert_size(stats().failed_allocations, ==, 1);
-    assert_size(before - count * GIB, <, GIB + before / 256);
+    assert_size(rig_free_bytes(), <, GIB + 64 * MIB);
     assert_driver_agrees(before);
     for (size_t i = 0; i < count; i += 2)
         give(blocks[i], stream_a);

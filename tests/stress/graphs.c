@@ -81,7 +81,9 @@ static void capture(struct actor *actor, struct graph *graph)
     for (size_t steps = pick(actor, CAPTURE_STEPS); steps > 0; steps--)
         capture_step(actor, graph, one_in(actor, 2) ? side : origin, scope);
     rig_order(side->stream, origin->stream);
+    int mode = rig_relax();
     graph->exec = rig_end_capture(origin->stream);
+    rig_restore(mode);
     pthread_rwlock_unlock(&capture_lock);
     actor->used_bytes += graph->kept_bytes;
     launch(graph);
@@ -96,7 +98,9 @@ static void destroy(struct actor *actor, struct graph *graph)
         free_result(actor, graph, 0);
     if (graph->input.ptr)
         model_vacate(&graph->input);
+    int mode = rig_relax();
     RIG_CU(rig.driver->graph_exec_destroy(graph->exec));
+    rig_restore(mode);
     graph->exec = NULL;
     actor->used_bytes -= graph->kept_bytes + graph->input.bytes;
     while (graph->result_count) {

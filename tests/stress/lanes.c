@@ -62,14 +62,13 @@ void move_behind(struct lane **from, struct lane *to)
     *from = to;
 }
 
-/* Only this is relaxed, so the pool's calls meet other threads' captures in the strictest mode. */
+/* Threads relax only for a moment, so the pool's calls meet captures in the strictest mode. */
 void sync_lane(const struct lane *lane)
 {
-    int mode = CU_MODE_RELAXED;
+    int mode = rig_relax();
 
-    RIG_CU(rig.driver->exchange_capture_mode(&mode));
     rig_sync(lane->stream);
-    RIG_CU(rig.driver->exchange_capture_mode(&mode));
+    rig_restore(mode);
 }
 
 void act_delay(struct actor *actor)

@@ -156,6 +156,30 @@ size_t rig_free_bytes(void)
     return free_bytes;
 }
 
+size_t rig_steady_free_bytes(void)
+{
+    size_t bytes = rig_free_bytes();
+
+    for (size_t before = 0; rig.on_gpu && bytes != before; bytes = rig_free_bytes()) {
+        before = bytes;
+        ebb_clock_sleep(500 * MILLISECOND);
+    }
+    return bytes;
+}
+
+int rig_relax(void)
+{
+    int mode = CU_MODE_RELAXED;
+
+    RIG_CU(rig.driver->exchange_capture_mode(&mode));
+    return mode;
+}
+
+void rig_restore(int mode)
+{
+    RIG_CU(rig.driver->exchange_capture_mode(&mode));
+}
+
 cu_graph_exec rig_end_capture(cu_stream stream)
 {
     cu_graph graph;

@@ -70,6 +70,14 @@ void rig_pass(uint64_t duration_ns);
 /* The card's free memory, as the driver counts it. */
 size_t rig_free_bytes(void);
 
+/* The same once it is steady: the process of the test before may still be leaving the card. */
+size_t rig_steady_free_bytes(void);
+
+/* Lets this thread do what would break a capture in global mode, and returns the mode to restore.
+ */
+int rig_relax(void);
+void rig_restore(int mode);
+
 /* Ends a capture. The graph is destroyed, and only the executable graph is left. */
 cu_graph_exec rig_end_capture(cu_stream stream);
 
