@@ -3,7 +3,7 @@ import json
 import pytest
 
 import ebballoc
-from support import ROOT, run_cli, run_python, search_path
+from support import ROOT, run, run_cli, run_python, search_path
 
 FAKES = ROOT / "tests/python/fakes"
 
@@ -192,6 +192,54 @@ def test_a_cupy_block_can_be_dropped_on_another_thread_and_stream(stream):
         ebballoc.trim()
         assert (ebballoc.stats().live, ebballoc.stats().held) == (0, 0)
     """)
+
+
+FAKE_JAX = {
+    "jax/__init__.py": """
+__version__ = "0.0"
+from types import SimpleNamespace as N
+core, sharding = N(ShapedArray=lambda *_: None), N(SingleDeviceSharding=lambda _: None)
+""",
+    "jax/_src/xla_bridge.py": "started = False\ndef backends_are_initialized(): return started",
+    "jax/_src/lib/xla_client.py": """
+from types import SimpleNamespace as N
+address = 4096
+def make_c_api_client(name, options): return N(options=options, local_devices=lambda: [0])
+def batched_device_put(*_):
+    return N(block_until_ready=lambda: N(unsafe_buffer_pointer=lambda: address))
+""",
+}
+
+
+def test_jax_gets_our_client_options_and_must_show_that_it_uses_the_pool(tmp_path):
+    for name, text in FAKE_JAX.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "jax_plugins/xla_cuda13").mkdir(parents=True)
+    plugin = tmp_path / "jax_plugins/xla_cuda13/xla_cuda_plugin.so"
+    sources = (ROOT / "tests/hooks").glob("fake_*.c")
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", *sources, "-o", plugin)
+    run_with_fakes(
+        """
+        import ebballoc, pytest
+        from jax._src import xla_bridge
+        from jax._src.lib import xla_client
+        xla_bridge.started = True
+        with pytest.raises(ebballoc.StateError, match="jax is not on the pool.*already started"):
+            ebballoc.install()
+        xla_bridge.started = False
+        ebballoc.install()
+
+        assert xla_client.make_c_api_client("tpu", {}).options == {}
+        with pytest.raises(ebballoc.UnsupportedError, match="does not know"):
+            xla_client.make_c_api_client("cuda", {})
+        block = ebballoc.empty(1, owner="jax")
+        xla_client.address = block.ptr
+        options = xla_client.make_c_api_client("cuda", {"allocator": "bfc", "more": 1}).options
+        assert options == {"allocator": "cuda_async", "preallocate": False, "more": 1}
+        """,
+        tmp_path,
+    )
 
 
 def test_info_reports_the_driver_and_each_framework(tmp_path):

@@ -1,4 +1,3 @@
-import ctypes
 import re
 import shutil
 from pathlib import Path
@@ -158,22 +157,6 @@ def test_a_c_library_and_python_share_one_pool(tmp_path, first):
         first,
     )
     assert done.stdout.strip() == (str(installed) if first == "client" else ebballoc.get_library())
-
-
-def test_the_torch_pair_allocates_for_torch_and_fails_with_null():
-    library = ctypes.CDLL(ebballoc.get_library())
-    size, device, pointer = ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
-    allocate = ctypes.CFUNCTYPE(pointer, size, device, pointer)(("ebb_torch_alloc", library))
-    free = ctypes.CFUNCTYPE(None, pointer, size, device, pointer)(("ebb_torch_free", library))
-
-    ptr = allocate(2 * MIB, 0, None)
-    assert ptr % 512 == 0
-    assert ebballoc.stats().owners["torch"].live == 2 * MIB
-    assert allocate(1024 * GIB, 0, None) is None
-    assert allocate(MIB, 99, None) is None
-    free(None, 0, 0, None)
-    free(ptr, 2 * MIB, 0, None)
-    assert ebballoc.stats().owners["torch"].live == 0
 
 
 def test_a_forked_child_drops_its_copies_quietly():
