@@ -145,7 +145,7 @@ static void print_rates(enum allocator allocator, size_t bytes)
     for (unsigned i = 0; i < THREADS; i++) {
         prepare(&runners[i], allocator, pool);
         choose_sizes(&runners[i], bytes);
-        runners[i].pairs = allocator == OURS_LONG_LIVED && bytes ? 500000 : 20000;
+        runners[i].pairs = allocator == OURS_LONG_LIVED && bytes ? 500000 : 5000;
     }
     for (unsigned count = 1; count <= THREADS; count *= THREADS) {
         double samples[REPEATS];
@@ -168,5 +168,6 @@ void bench_threads(void)
         print_rates(allocator, 4 * KIB);
         print_rates(allocator, 0);
         printf("\n");
+        (void)fflush(stdout);
     }
 }

@@ -83,6 +83,8 @@ enum ebb_pool_flags {
     EBB_POOL_NO_SHARING = 1 << 3,
     /* Ignore the EBB_ variables. */
     EBB_POOL_NO_ENVIRONMENT = 1 << 4,
+    /* Grow at once, even far past need, where a brief wait for another stream would do. */
+    EBB_POOL_NO_PACING = 1 << 5,
 };
 
 /**

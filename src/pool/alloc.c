@@ -11,10 +11,10 @@ enum {
 };
 
 /* Blocks that the front may hand to any equal request of their stream. */
-static bool is_ordinary(const struct order *order)
+static bool is_ordinary(const struct stream_call *call, uint64_t flags, uintptr_t address)
 {
-    return order->call.stream && order->call.capture == CU_CAPTURE_NONE && !order->address &&
-           order->kind != SPACE_CONTIGUOUS;
+    return call->stream && call->capture == CU_CAPTURE_NONE && !address &&
+           !(flags & EBB_ALLOC_CONTIGUOUS);
 }
 
 ebb_status ebb_order_admit(struct order *order)
@@ -45,7 +45,7 @@ void ebb_order_fulfil(struct order *order, struct range *block)
     /* Observers must see every call, and a spilled block must not pass for device memory. */
     if (pool->observed & (EBB_EVENT_ALLOC | EBB_EVENT_FREE))
         ebb_notify_block(pool, EBB_EVENT_ALLOC, block, order->call.handle, !order->call.stream);
-    else if (is_ordinary(order) && block->extent->space->kind == order->kind)
+    else if (is_ordinary(&order->call, order->flags, order->address) && block->extent->space->kind == order->kind)
         ebb_front_remember(pool, order->call.stream, block);
 }
 
@@ -149,8 +149,7 @@ static ebb_status serve(struct order *order)
     ebb_pool *pool = order->pool;
     struct stream *stream = order->call.stream;
 
-    if (is_ordinary(order) && front_take(stream, order))
-        return EBB_OK;
+    choose_class(order);
     if (stream) {
         order->home = stream->index;
         order->donor_home = pool->flags & EBB_POOL_NO_ALIASES ? NO_STREAM : stream->index;
@@ -171,28 +170,36 @@ static ebb_status serve(struct order *order)
 
 static ebb_status allocate(ebb_pool *pool, const ebb_request *request, void **out)
 {
+    struct stream_call call = {0};
+    ebb_status status = EBB_OK;
+
     EBB_REQUIRE_POOL(pool);
     EBB_TRY(check_request(pool, request));
     if (request->bytes == 0)
         return EBB_OK;
+    if (!(request->flags & EBB_ALLOC_READY))
+        EBB_TRY(ebb_stream_enter(&pool->streams, pool->device.ordinal, request->stream, &call));
 
-    struct order order = {
-        .pool = pool,
-        .bytes = request->bytes,
-        .alignment = max_size(request->alignment, BLOCK_UNIT),
-        .flags = request->flags,
-        .may_mend = true,
-        .address = (uintptr_t)request->address,
-        .owner = request->owner ? request->owner : pool->default_owner,
-        .scope = request->scope ? request->scope : pool->default_scope,
-    };
-    choose_class(&order);
-    if (!(order.flags & EBB_ALLOC_READY))
-        EBB_TRY(
-            ebb_stream_enter(&pool->streams, pool->device.ordinal, request->stream, &order.call));
-    ebb_status status = serve(&order);
-    stream_leave(&order.call);
-    *out = (void *)order.result;
+    ebb_owner *owner = request->owner ? request->owner : pool->default_owner;
+    ebb_scope *scope = request->scope ? request->scope : pool->default_scope;
+    if (is_ordinary(&call, request->flags, (uintptr_t)request->address))
+        *out = (void *)front_take(call.stream, request, owner, scope);
+    if (!*out) {
+        struct order order = {
+            .pool = pool,
+            .bytes = request->bytes,
+            .alignment = max_size(request->alignment, BLOCK_UNIT),
+            .flags = request->flags,
+            .address = (uintptr_t)request->address,
+            .owner = owner,
+            .scope = scope,
+            .call = call,
+            .may_mend = true,
+        };
+        status = serve(&order);
+        *out = (void *)order.result;
+    }
+    stream_leave(&call);
     return status;
 }
 

@@ -20,23 +20,28 @@ static inline void front_count_parked(struct stream *stream, int change)
     atomic_store_explicit(&stream->parked, parked + (unsigned)change, memory_order_relaxed);
 }
 
-static inline bool front_take(struct stream *stream, struct order *order)
+/* Returns the block's address, or 0. */
+static inline uintptr_t front_take(struct stream *stream, const ebb_request *request,
+                                   const ebb_owner *owner, const ebb_scope *scope)
 {
+    uintptr_t misaligned = request->alignment ? request->alignment - 1 : 0;
+    uintptr_t addr = 0;
+
     if (!atomic_load_explicit(&stream->parked, memory_order_relaxed))
-        return false;
+        return 0;
     spin_lock(&stream->lock);
     for (struct front_slot *slot = stream->front; slot < stream->front + FRONT_SLOTS; slot++) {
-        if (slot->ticket && slot->bytes == order->bytes && slot->owner == order->owner &&
-            slot->scope == order->scope && !(slot->addr & (order->alignment - 1))) {
+        if (slot->bytes == request->bytes && slot->ticket && slot->owner == owner &&
+            slot->scope == scope && !(slot->addr & misaligned)) {
             slot->ticket = 0;
             front_count_parked(stream, -1);
             stream->front_hits++;
-            order->result = slot->addr;
+            addr = slot->addr;
             break;
         }
     }
     spin_unlock(&stream->lock);
-    return order->result != 0;
+    return addr;
 }
 
 /* Needs the stream's `lock`. */

@@ -254,6 +254,7 @@ static ebb_status try_growing(struct order *order, struct space *space, size_t b
     EBB_TRY(ebb_order_admit(order));
     if (order->over_owner_limit)
         return EBB_OK;
+    ebb_order_pace(order, &budget);
     if (order->address)
         EBB_TRY(ebb_window_at(order, &window));
     else

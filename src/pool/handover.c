@@ -123,6 +123,11 @@ static size_t find_lent(ebb_pool *pool, const struct stream *lender, uint64_t ti
     return bytes;
 }
 
+size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream)
+{
+    return find_lent(pool, stream, CAPTIVE - 1, NULL);
+}
+
 ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct stream *other,
                       bool *borrowed)
 {
@@ -131,7 +136,7 @@ ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct str
     uint64_t covered;
 
     pool_lock(pool);
-    *borrowed = find_lent(pool, other, CAPTIVE - 1, NULL) > 0;
+    *borrowed = ebb_pending_bytes(pool, other) > 0;
     pool_unlock(pool);
     if (!*borrowed)
         return EBB_OK;

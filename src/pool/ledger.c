@@ -218,6 +218,7 @@ static void subtract_counts(ebb_stats *stats, const ebb_stats *earlier)
     stats->moved_chunks -= earlier->moved_chunks;
     stats->stream_waits -= earlier->stream_waits;
     stats->host_waits -= earlier->host_waits;
+    stats->growth_ns -= earlier->growth_ns;
 }
 
 ebb_status ebb_measure_stats(ebb_measure *measure, ebb_stats *out)

@@ -20,6 +20,7 @@ library_sources += files(
   'ledger.c',
   'miss.c',
   'observer.c',
+  'pace.c',
   'plan.c',
   'pool.c',
   'pressure.c',

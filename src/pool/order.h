@@ -20,6 +20,8 @@ struct order {
     uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
     bool may_mend;           /* only at the first try */
     bool mending;            /* it has passed over an island */
+    bool may_pace;
+ struct stream *paced_by; /* whose work it would rather wait for than grow */
     bool over_owner_limit;   /* why the latest attempt did not fit */
     uintptr_t result;        /* 0 until it is served */
 };
@@ -31,6 +33,12 @@ ebb_status ebb_order_hit(struct order *order, enum space_kind kind, bool thoroug
 
 /* miss.c: by any means short of a wait. Needs a driver guard and no lock. */
 ebb_status ebb_order_miss(struct order *order, enum space_kind kind);
+
+/* pace.c: ebb_order_miss, which waits a little if the host is far ahead of another stream. */
+ebb_status ebb_order_miss_paced(struct order *order);
+
+/* pace.c: cuts `*budget` if waiting is better than growing by that much. Needs `lock`. */
+void ebb_order_pace(struct order *order, size_t *budget);
 
 /* grow.c: by backing bare addresses. Needs a driver guard and slow_lock. */
 ebb_status ebb_order_grow(struct order *order, struct space *space);

@@ -315,6 +315,9 @@ ebb_status ebb_drain_stale(ebb_pool *pool);
 /* Gives `home` what other streams have finished with in the space. Needs `lock`. */
 void ebb_harvest(struct space *space, uint16_t home);
 
+/* The free bytes that the stream's pending work keeps from others. Needs `lock`. */
+size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream);
+
 /* Makes the call's stream wait for `other`, and takes over its free memory. Needs no lock. */
 ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct stream *other,
                       bool *borrowed);

@@ -13,6 +13,11 @@ static ebb_status try_again(struct shortage *shortage)
     return ebb_order_miss(shortage->order, shortage->order->kind);
 }
 
+static ebb_status try_paced(struct shortage *shortage)
+{
+    return ebb_order_miss_paced(shortage->order);
+}
+
 static ebb_status try_other_class(struct shortage *shortage)
 {
     struct order *order = shortage->order;
@@ -138,12 +143,17 @@ static ebb_status run_resorts(struct shortage *shortage, const resort_fn *resort
     ebb_status status = EBB_OK;
 
     EBB_TRY(pool_enter_driver(order->pool, &guard));
+    uint64_t began = guard.driver->now_ns();
     for (size_t i = 0; i < count; i++) {
         status = resorts[i](shortage);
         if (status != EBB_OK || order->result || order->over_owner_limit)
             break;
     }
     ebb_driver_leave(&guard);
+    uint64_t spent = guard.driver->now_ns() - began;
+    pool_lock(order->pool);
+    order->pool->ledger.now.growth_ns += spent;
+    pool_unlock(order->pool);
     return status;
 }
 
@@ -167,7 +177,7 @@ static ebb_status serve_from_source(struct shortage *shortage)
 
 static ebb_status serve(struct shortage *shortage)
 {
-    static const resort_fn anywhere[] = {try_again, try_other_class, borrow_from_streams, spill,
+    static const resort_fn anywhere[] = {try_paced, try_other_class, borrow_from_streams, spill,
                                          wait_for_fences};
     static const resort_fn at_address[] = {try_again, wait_for_fences};
 

@@ -65,6 +65,8 @@ struct stream {
     cu_context context;
     pthread_t thread; /* that first used it, which tells per-thread streams apart */
 
+    _Atomic uint64_t stuck_at; /* oldest_pending when a wait for it was given up */
+
     struct spin lock;
     _Atomic uint64_t oldest_pending;
     uint64_t open_ticket; /* where the unsealed epoch began */
@@ -78,7 +80,7 @@ struct stream {
 
     pthread_mutex_t event_lock; /* taken before `lock`, and held across driver calls */
     unsigned first_epoch;
-    unsigned sealed_count;
+    atomic_uint sealed_count;
     struct epoch epochs[MAX_EPOCHS]; /* a ring; the open epoch follows the sealed ones */
 };
 

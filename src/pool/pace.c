@@ -1,0 +1,76 @@
+/*
+ * Keeps a host that runs far ahead of the GPU from turning its lead into memory.
+ *
+ * What one stream has freed serves no other until its work is done, so held would grow with the
+ * depth of the queue. Past a margin over need, a request waits for that stream instead. It waits
+ * only while the stream has later work queued, so the GPU stays busy, and only briefly, so a
+ * kernel that spins for this very thread cannot deadlock it.
+ */
+#include "pool/order.h"
+
+#define PATIENCE_NS (250 * MILLISECOND)
+
+/* The margin: memory that is little beside both the need and the card is not worth a wait. */
+enum { FRACTION_OF_NEED = 20, FRACTION_OF_CARD = 64 };
+
+static bool is_backlogged(const struct stream *stream)
+{
+    return stream->sealed_count >= 2 && stream->stuck_at != stream->oldest_pending;
+}
+
+void ebb_order_pace(struct order *order, size_t *budget)
+{
+    ebb_pool *pool = order->pool;
+    const ebb_stats *now = &pool->ledger.now;
+    size_t need = max_size(pool->ledger.recent_need, now->live_bytes + order->bytes);
+    size_t ceiling = need + max_size(need / FRACTION_OF_NEED, pool->device.total_bytes / FRACTION_OF_CARD);
+    size_t allowed = ceiling - min_size(ceiling, now->held_bytes);
+
+    if (!order->may_pace || allowed >= min_size(*budget, order->span + 2 * now->chunk_bytes))
+        return;
+    EACH_STREAM(stream, &pool->streams) {
+        if (stream != order->call.stream && is_backlogged(stream) &&
+            ebb_pending_bytes(pool, stream) + allowed >= order->span) {
+            order->paced_by = stream;
+            *budget = allowed;
+            return;
+        }
+    }
+}
+
+/* Returns EBB_OK once the stream has moved on. */
+static ebb_status await_progress(ebb_pool *pool, struct stream *stream, struct wait *wait)
+{
+    uint64_t oldest = stream->oldest_pending;
+    ebb_status status = EBB_OK;
+
+    while (status == EBB_OK && stream->oldest_pending == oldest && is_backlogged(stream)) {
+        status = ebb_pool_pause(pool, wait);
+        if (status == EBB_OK)
+            status = ebb_streams_poll(&pool->streams, (struct poll){0});
+    }
+    if (status == EBB_ERR_TIMEOUT)
+        stream->stuck_at = oldest;
+    return status;
+}
+
+ebb_status ebb_order_miss_paced(struct order *order)
+{
+    ebb_pool *pool = order->pool;
+    struct wait wait = pool_wait(pool);
+
+    wait.timeout_ns = min_size(wait.timeout_ns, PATIENCE_NS);
+    order->may_pace = !(pool->flags & EBB_POOL_NO_PACING) && !(order->scope->flags & EBB_SCOPE_HOST);
+    for (;;) {
+        order->paced_by = NULL;
+        ebb_status status = ebb_order_miss(order, order->kind);
+        if (status != EBB_OK || order->result || !order->paced_by) {
+            order->may_pace = false;
+            return status;
+        }
+        status = await_progress(pool, order->paced_by, &wait);
+        if (status == EBB_ERR_INTERRUPTED)
+            return status;
+        order->may_pace = status == EBB_OK;
+    }
+}
