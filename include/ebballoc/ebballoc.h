@@ -156,6 +156,9 @@ EBB_API ebb_status ebb_pool_destroy(ebb_pool *pool);
  */
 EBB_API ebb_status ebb_shutdown(void);
 
+/** ebb_shutdown for one device. Does nothing if it has no pool. */
+EBB_API ebb_status ebb_shutdown_device(int device);
+
 EBB_API int ebb_pool_device(const ebb_pool *pool);
 
 /** Changes the cap on held. Idle memory above it is given back; live blocks stay. */

@@ -45,7 +45,8 @@ void ebb_order_fulfil(struct order *order, struct range *block)
     /* Observers must see every call, and a spilled block must not pass for device memory. */
     if (pool->observed & (EBB_EVENT_ALLOC | EBB_EVENT_FREE))
         ebb_notify_block(pool, EBB_EVENT_ALLOC, block, order->call.handle, !order->call.stream);
-    else if (is_ordinary(&order->call, order->flags, order->address) && block->extent->space->kind == order->kind)
+    else if (is_ordinary(&order->call, order->flags, order->address) &&
+             block->extent->space->kind == order->kind)
         ebb_front_remember(pool, order->call.stream, block);
 }
 
@@ -158,6 +159,11 @@ static ebb_status serve(struct order *order)
         EBB_TRY(join_capture(order));
     if (!order->address) {
         pool_lock(pool);
+        if (ebb_order_is_time_to_collect(order)) {
+            pool_unlock(pool);
+            ebb_order_collect(order);
+            pool_lock(pool);
+        }
         if (stream && order->span > SMALL_BLOCK_BYTES)
             ebb_front_drop_large(pool, stream);
         ebb_status status = ebb_order_hit(order, order->kind, false);

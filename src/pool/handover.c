@@ -65,6 +65,18 @@ static bool borders_on(const struct range *range, uint16_t home)
            (range->next && range->next->kind == RANGE_FREE && range->next->home == home);
 }
 
+static void hand_over(struct space *space, struct list *picked, uint16_t home)
+{
+    LIST_EACH(struct range, range, picked, link) {
+        struct fences others = range->fences;
+        bool was_its_own = home != NO_STREAM && ebb_fences_remove(&others, home);
+        range->fences = ebb_fences_pending(&space->pool->streams, range->fences);
+        if (home != NO_STREAM && (was_its_own || borders_on(range, home)))
+            ebb_fences_add(&range->fences, home, 0);
+        ebb_range_make_free(range);
+    }
+}
+
 void ebb_harvest(struct space *space, uint16_t home)
 {
     struct list picked;
@@ -73,12 +85,16 @@ void ebb_harvest(struct space *space, uint16_t home)
     for (size_t other = HOME_READY; space_next_home(space, &other);)
         if (other != home)
             pick(space, space_bins(space, other), home, &picked);
-    LIST_EACH(struct range, range, &picked, link) {
-        range->fences = ebb_fences_pending(&space->pool->streams, range->fences);
-        if (home != NO_STREAM && borders_on(range, home))
-            ebb_fences_add(&range->fences, home, 0);
-        ebb_range_make_free(range);
-    }
+    hand_over(space, &picked, home);
+}
+
+void ebb_harvest_mixed(struct space *space, uint16_t home)
+{
+    struct list picked;
+
+    list_init(&picked);
+    pick(space, &space->mixed, home, &picked);
+    hand_over(space, &picked, home);
 }
 
 /* The range's fences if they are pending on `lender`, up to `ticket`; else none. */

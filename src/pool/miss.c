@@ -1,6 +1,8 @@
 /* Serves an order that the backed free ranges could not, without waiting for anything. */
 #include "pool/front.h"
 
+#define COLLECT_EVERY_NS MILLISECOND
+
 enum { MIN_GRACE = 32, MAX_GRACE = 1024 };
 
 /*
@@ -22,6 +24,34 @@ static void refresh_fences(const struct order *order)
                       .no_grace_for = order->donor_home ? order->call.stream : NULL});
 }
 
+static bool is_only_idle(const struct range *stale)
+{
+    const struct mapping *mapping = range_first_mapping(stale);
+    const struct space *space = stale->extent->space;
+
+    return mapping->announced && !mapping->exposed && mapping->chunk &&
+           mapping->chunk->mapping_count == 1 && !space->whole_only &&
+           scope_yields_chunks(space->scope);
+}
+
+/* Takes back chunks that a release has picked and not yet reached, rather than create others. */
+static void reprieve(ebb_pool *pool, size_t bytes)
+{
+    LIST_EACH(struct range, stale, &pool->stale, link) {
+        if (!is_only_idle(stale))
+            continue;
+        size_t taken = stale->bytes;
+        if (space_is_small(stale->extent->space))
+            pool->ledger.now.small_bytes += taken;
+        ebb_range_loosen(stale);
+        ebb_range_stamp(stale);
+        ebb_range_make_free(stale);
+        if (taken >= bytes)
+            return;
+        bytes -= taken;
+    }
+}
+
 static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, struct space **space)
 {
     ebb_pool *pool = order->pool;
@@ -32,6 +62,8 @@ static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, s
     if (order->address)
         return EBB_OK;
     EBB_TRY(ebb_space_get(order->scope, kind, space));
+    if (kind != SPACE_CONTIGUOUS)
+        reprieve(pool, order->span);
     ebb_harvest(*space, order->home);
     return ebb_order_hit(order, kind, true);
 }
@@ -62,6 +94,34 @@ static ebb_status miss(struct order *order, enum space_kind kind)
         pool_unlock(pool);
     }
     return status;
+}
+
+bool ebb_order_is_time_to_collect(const struct order *order)
+{
+    struct space *space = order->scope->spaces[order->kind];
+
+    if (!space || !space->mixed.levels)
+        return false;
+    uint64_t now = order->pool->device.driver->now_ns();
+    if (now < space->collect_at)
+        return false;
+    space->collect_at = now + COLLECT_EVERY_NS;
+    return true;
+}
+
+void ebb_order_collect(const struct order *order)
+{
+    struct driver_guard guard;
+
+    /* It only saves memory, and a miss would do it too, so a failure is no failure. */
+    if (pool_enter_driver(order->pool, &guard) != EBB_OK)
+        return;
+    (void)ebb_streams_poll(&order->pool->streams, (struct poll){0});
+    ebb_driver_leave(&guard);
+    pool_lock(order->pool);
+    if (order->scope->spaces[order->kind])
+        ebb_harvest_mixed(order->scope->spaces[order->kind], order->home);
+    pool_unlock(order->pool);
 }
 
 ebb_status ebb_order_miss(struct order *order, enum space_kind kind)

@@ -21,7 +21,7 @@ struct order {
     bool may_mend;           /* only at the first try */
     bool mending;            /* it has passed over an island */
     bool may_pace;
- struct stream *paced_by; /* whose work it would rather wait for than grow */
+    struct stream *paced_by; /* whose work it would rather wait for than grow */
     bool over_owner_limit;   /* why the latest attempt did not fit */
     uintptr_t result;        /* 0 until it is served */
 };
@@ -30,6 +30,13 @@ struct order {
 
 /* alloc.c: from backed free ranges. Needs `lock`. */
 ebb_status ebb_order_hit(struct order *order, enum space_kind kind, bool thorough);
+
+/*
+ * miss.c: a block that several streams used serves none until somebody reads their fences. The
+ * first says when a hit should, and needs `lock`; the second does it, and needs no lock.
+ */
+bool ebb_order_is_time_to_collect(const struct order *order);
+void ebb_order_collect(const struct order *order);
 
 /* miss.c: by any means short of a wait. Needs a driver guard and no lock. */
 ebb_status ebb_order_miss(struct order *order, enum space_kind kind);

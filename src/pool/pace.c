@@ -23,7 +23,8 @@ void ebb_order_pace(struct order *order, size_t *budget)
     ebb_pool *pool = order->pool;
     const ebb_stats *now = &pool->ledger.now;
     size_t need = max_size(pool->ledger.recent_need, now->live_bytes + order->bytes);
-    size_t ceiling = need + max_size(need / FRACTION_OF_NEED, pool->device.total_bytes / FRACTION_OF_CARD);
+    size_t ceiling =
+        need + max_size(need / FRACTION_OF_NEED, pool->device.total_bytes / FRACTION_OF_CARD);
     size_t allowed = ceiling - min_size(ceiling, now->held_bytes);
 
     if (!order->may_pace || allowed >= min_size(*budget, order->span + 2 * now->chunk_bytes))
@@ -60,7 +61,8 @@ ebb_status ebb_order_miss_paced(struct order *order)
     struct wait wait = pool_wait(pool);
 
     wait.timeout_ns = min_size(wait.timeout_ns, PATIENCE_NS);
-    order->may_pace = !(pool->flags & EBB_POOL_NO_PACING) && !(order->scope->flags & EBB_SCOPE_HOST);
+    order->may_pace =
+        !(pool->flags & EBB_POOL_NO_PACING) && !(order->scope->flags & EBB_SCOPE_HOST);
     for (;;) {
         order->paced_by = NULL;
         ebb_status status = ebb_order_miss(order, order->kind);

@@ -314,6 +314,7 @@ ebb_status ebb_drain_stale(ebb_pool *pool);
 
 /* Gives `home` what other streams have finished with in the space. Needs `lock`. */
 void ebb_harvest(struct space *space, uint16_t home);
+void ebb_harvest_mixed(struct space *space, uint16_t home);
 
 /* The free bytes that the stream's pending work keeps from others. Needs `lock`. */
 size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream);

@@ -117,6 +117,7 @@ struct space {
     struct list extents;
     struct list bare;
     size_t bare_count;
+    uint64_t collect_at; /* when a hit next looks at the mixed ranges */
     bool frayed;         /* it last grew with too much idle in parts of chunks */
     struct bins **homes; /* by stream index; NULL where a stream has had nothing */
     size_t home_count;

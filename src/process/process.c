@@ -238,18 +238,24 @@ ebb_status ebb_watch_device_pools(ebb_pool_fn fn, void *context)
     return has_room ? EBB_OK : ebb_fail_host();
 }
 
+ebb_status ebb_shutdown_device(int device)
+{
+    ebb_pool *pool = ebb_device_pool_if_any(device);
+
+    if (!pool)
+        return EBB_OK;
+    EBB_TRY(close_pool(pool));
+    shared_pools[device] = NULL;
+    return EBB_OK;
+}
+
 ebb_status ebb_shutdown(void)
 {
     ebb_status worst = EBB_OK;
 
     for (int device = 0; device < EBB_MAX_DEVICES; device++) {
-        ebb_pool *pool = shared_pools[device];
-        ebb_status status = pool ? close_pool(pool) : EBB_OK;
-
-        if (status == EBB_OK)
-            shared_pools[device] = NULL;
-        else
-            worst = status;
+        ebb_status status = ebb_shutdown_device(device);
+        worst = status == EBB_OK ? worst : status;
     }
     shared_driver = NULL;
     return worst;

@@ -1,0 +1,115 @@
+/* The policies that keep held near need over time. */
+#include "fixture.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+EMULATED_SUITE(policy);
+
+/* One stream prepares inputs for another, which is a hundred steps behind the host. */
+static ebb_stats run_pipeline(uint64_t flags)
+{
+    restart(EMULATOR(.capacity_bytes = 32 * GIB), OPTIONS(.flags = flags));
+    for (int step = 0; step < 100; step++) {
+        char *input = take(128 * MIB, stream_a);
+
+        rig_fill(stream_a, input, 128 * MIB, step);
+        rig_order(stream_a, stream_b);
+        assert_ok(ebb_use_on(pool, input, stream_b));
+        rig_delay(stream_b, 20 * MILLISECOND);
+        rig_expect(stream_b, input, 128 * MIB, step);
+        give(input, stream_a);
+    }
+    return stats();
+}
+
+Test(policy, the_lead_of_the_host_does_not_turn_into_memory)
+{
+    ebb_stats paced = run_pipeline(0);
+
+    assert_size(paced.peak_held_bytes, <=, 128 * MIB + 32 * GIB / 64);
+    assert_size(paced.stream_waits, ==, 0);
+    cr_assert(rig_is_busy(stream_b), "the GPU should never have run dry");
+}
+
+Test(policy, pacing_can_be_switched_off)
+{
+    ebb_stats eager = run_pipeline(EBB_POOL_NO_PACING);
+
+    assert_size(eager.peak_held_bytes, ==, 100 * 128 * MIB);
+    assert_size(eager.host_waits, ==, 0);
+}
+
+Test(policy, pacing_waits_only_once_for_a_stream_that_is_stuck)
+{
+    restart(EMULATOR(.capacity_bytes = 32 * GIB), NULL);
+    struct gate gate = rig_block(stream_b);
+    for (int step = 0; step < 20; step++) {
+        char *input = take(128 * MIB, stream_a);
+
+        assert_ok(ebb_use_on(pool, input, stream_b));
+        give(input, stream_a);
+    }
+    assert_size(stats().host_waits, ==, 1);
+    rig_open(gate);
+}
+
+Test(policy, a_block_that_two_streams_used_is_reused_without_a_miss)
+{
+    char *block = take(512, stream_a);
+
+    assert_ok(ebb_use_on(pool, block, stream_b));
+    rig_delay(stream_b, 50 * MILLISECOND);
+    give(block, stream_a);
+    cr_assert_neq(take(512, stream_a), block);
+    rig_sync(stream_b);
+    cr_assert_eq(take(512, stream_a), block);
+}
+
+Test(policy, a_growing_buffer_grows_in_place)
+{
+    char *block = take(2 * MIB, stream_a);
+
+    for (size_t bytes = 4 * MIB; bytes <= 2 * GIB; bytes += 2 * MIB + 4 * KIB) {
+        char *larger = take(bytes, stream_a);
+        give(block, stream_a);
+        block = larger;
+        rig_pass(10 * MILLISECOND);
+        assert_ok(ebb_pool_maintain(pool));
+    }
+    assert_size(stats().map_calls, <=, 4 * stats().create_calls);
+}
+
+static atomic_bool releasing;
+
+static void note_unmap(void *context, const ebb_event *event)
+{
+    (void)context;
+    (void)event;
+    releasing = true;
+}
+
+static void *trim_elsewhere(void *unused)
+{
+    RIG_OK(ebb_pool_trim(pool));
+    return unused;
+}
+
+Test(policy, growth_beside_a_release_does_not_hold_both)
+{
+    use_real_clock(NULL);
+    assert_ok(ebb_pool_add_observer(pool, EBB_EVENT_UNMAP, note_unmap, NULL));
+    for (int round = 0; round < 5; round++) {
+        pthread_t thread;
+
+        give(take(16 * GIB, stream_a), stream_a);
+        releasing = false;
+        pthread_create(&thread, NULL, trim_elsewhere, NULL);
+        while (!releasing)
+            sched_yield();
+        char *block = take(16 * GIB, stream_a);
+        pthread_join(thread, NULL);
+        give(block, stream_a);
+    }
+    assert_size(stats().peak_held_bytes, ==, 16 * GIB);
+}
