@@ -36,8 +36,8 @@ def verdict(job: str, good: bool, text: str) -> bool:
     return good
 
 
-def check(job: str, folder: Path, lock: Path, threads: ThreadPoolExecutor) -> bool:
-    program = [sys.executable, Path(__file__).with_name("sizing_job.py"), job, "--lock", lock]
+def check(job: str, folder: Path, lock: list[str], threads: ThreadPoolExecutor) -> bool:
+    program = [sys.executable, Path(__file__).with_name("sizing_job.py"), job, *lock]
     trace, tight_trace = folder / f"{job}.csv", folder / f"{job}-tight.csv"
     snapshot = folder / f"{job}.pickle"
 
@@ -81,13 +81,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=[*TORCH_JOBS, JAX_JOB])
     parser.add_argument("--keep", type=Path, help="a folder for the traces and snapshots")
-    parser.add_argument("--together", action="store_true", help="run different jobs side by side")
+    parser.add_argument("--together", action="store_true", help="let the runs share a large card")
     arguments = parser.parse_args()
     # The processes start up side by side, and take turns on the GPU.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(32) as threads:
         folder = arguments.keep or Path(scratch)
-        locks = {job: Path(scratch, job if arguments.together else "gpu") for job in arguments.jobs}
-        checks = [threads.submit(check, job, folder, locks[job], threads) for job in locks]
+        lock = [] if arguments.together else ["--lock", str(Path(scratch, "gpu"))]
+        checks = [threads.submit(check, job, folder, lock, threads) for job in arguments.jobs]
         results = [each.result() for each in checks]
     return 0 if all(results) else 1
 
