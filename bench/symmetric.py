@@ -54,17 +54,21 @@ def card_bytes_in_use(group):
     return total - free
 
 
-def measure(options, group):
+def measure(backend, options, group):
     started = time.perf_counter()
     first = make(SMALL_BYTES, group)
     figures = {"first_ms": round(1000 * (time.perf_counter() - started), 1)}
 
     sharing = len(range(0, options.ranks, torch.cuda.device_count()))
     before = card_bytes_in_use(group)
-    small = [make(SMALL_BYTES, group) for _ in range(options.small)]
+    # PyTorch's backend takes 2 MiB and a whole export for each, so a tenth shows its rate.
+    count = options.small if backend == "ebballoc" else options.small // 10
+    small = [make(SMALL_BYTES, group) for _ in range(count)]
     figures["small_buffers"] = {
-        "count": options.small,
-        "size_and_pads_mib": round(len(small) * (SMALL_BYTES + symm.get_signal_pad_size()) / MIB, 1),
+        "count": count,
+        "size_and_pads_mib": round(
+            len(small) * (SMALL_BYTES + symm.get_signal_pad_size()) / MIB, 1
+        ),
         "held_mib": round((card_bytes_in_use(group) - before) / sharing / MIB, 1),
     }
     figures["4_mib_kept"] = time_buffers(options.count, group, keep=True)
@@ -76,13 +80,15 @@ def measure(options, group):
 def run_rank(process, options, folder):
     backend, rank = BACKENDS[process // options.ranks], process % options.ranks
     if backend == "ebballoc":
-        import ebballoc.torch  # noqa: PLC0415
+        import ebballoc.torch
 
         ebballoc.torch.use_symmetric_memory()
     torch.cuda.set_device(rank % torch.cuda.device_count())
     torch.empty(1, device="cuda")
     everyone = len(BACKENDS) * options.ranks
-    dist.init_process_group("gloo", f"tcp://127.0.0.1:{options.port}", rank=process, world_size=everyone)
+    dist.init_process_group(
+        "gloo", f"tcp://127.0.0.1:{options.port}", rank=process, world_size=everyone
+    )
     groups = [
         dist.new_group(list(range(first, first + options.ranks)))
         for first in range(0, everyone, options.ranks)
@@ -90,7 +96,9 @@ def run_rank(process, options, folder):
     for name, group in zip(BACKENDS, groups, strict=True):
         dist.barrier()
         if name == backend:
-            Path(folder, f"{backend}-{rank}").write_text(json.dumps(measure(options, group)))
+            Path(folder, f"{backend}-{rank}").write_text(
+                json.dumps(measure(backend, options, group))
+            )
     dist.barrier()
     dist.destroy_process_group()
 

@@ -209,7 +209,7 @@ static ebb_status allocate(ebb_heap *heap, size_t bytes, void **out)
         free(draft.block);
         return status;
     }
-    if (draft.block) {
+    if (draft.block && (draft.span || draft.slab)) {
         size_t offset = commit(heap, &draft);
 
         remember(heap, &note, offset);

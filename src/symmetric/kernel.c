@@ -119,7 +119,8 @@ static bool emulate_thread(struct launch *launch, uint32_t peer, uint8_t *finish
     if (!(job->mode & ~*finished & (MODE_SIGNAL | MODE_WAIT)))
         return true;
     if (verdict) {
-        *(uint32_t *)(uintptr_t)job->failed = alarm->failure = verdict;
+        *(uint32_t *)(uintptr_t)job->failed = verdict;
+        alarm->failure = verdict;
         *finished = MODE_SIGNAL | MODE_WAIT;
     }
     return verdict != 0;

@@ -188,7 +188,7 @@ static void across_hosts(void)
     converse(40 * MIB, EBB_ALLOC_CONTIGUOUS);
 }
 
-Test(export, fabric_handles_cross_hosts)
+Test(fabric, an_export_crosses_hosts)
 {
     ranks_need_fabric();
     cr_assert_eq(ranks_run((struct ranks){.size = 2,
@@ -270,21 +270,19 @@ Test(export, running_out_of_descriptors_has_its_own_error)
 }
 
 static uint64_t driver_calls_at_fork;
+static bool is_child;
 
 static void check_no_driver_call(void)
 {
-    if (!rig.on_gpu &&
-        (ebb_emulator_calls(NULL) != driver_calls_at_fork || ebb_emulator_violation()))
-        _exit(1);
-    _exit(0); /* the test runner's handlers are not for this process */
+    if (!is_child)
+        return;
+    /* The handlers that are left are the test runner's. */
+    _exit(!rig.on_gpu &&
+          (ebb_emulator_calls(NULL) != driver_calls_at_fork || ebb_emulator_violation()));
 }
 
 static void forking(void)
 {
-    /* The pool's and the export's own handlers are added later, so they run first. */
-    RIG_OK(ebb_pool_destroy(me.pool));
-    CHECK(atexit(check_no_driver_call) == 0);
-    RIG_OK(ebb_pool_create(me.device, NULL, &me.pool));
     void *warm = allocate(2 * GIB, 0);
     RIG_OK(ebb_free(me.pool, warm, me.stream));
     size_t before = open_descriptors();
@@ -295,6 +293,7 @@ static void forking(void)
     CHECK_SIZE(open_descriptors(), >, before);
     pid_t child = fork();
     if (child == 0) {
+        is_child = true;
         driver_calls_at_fork = rig.on_gpu ? 0 : ebb_emulator_calls(NULL);
         CHECK_SIZE(open_descriptors(), <=, before);
         CHECK_SIZE(listening_sockets(), ==, 0);
@@ -311,5 +310,7 @@ static void forking(void)
 
 Test(export, a_forked_child_holds_no_descriptor_and_calls_no_driver)
 {
+    /* The library's handlers are added later, so they run before this one. */
+    cr_assert_eq(atexit(check_no_driver_call), 0);
     cr_assert_eq(ranks_run((struct ranks){.size = 1, .main = forking}), 0);
 }

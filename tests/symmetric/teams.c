@@ -41,7 +41,7 @@ Test(teams, one_rank_is_a_team)
     run(1, everyone_to_everyone);
 }
 
-Test(teams, fabric_handles_join_ranks_on_different_hosts)
+Test(fabric, joins_ranks_on_different_hosts)
 {
     run_across_hosts(4, everyone_to_everyone);
 }

@@ -64,7 +64,7 @@ Test(windows, small_buffers_share_segments_and_give_them_back)
     run(2, many_small);
 }
 
-Test(windows, notices_ride_on_collective_calls_across_hosts)
+Test(fabric, notices_ride_on_collective_calls_across_hosts)
 {
     run_across_hosts(2, many_small);
 }

@@ -20,3 +20,14 @@ def run_cases(name, env, timeout=600):
         timeout=timeout,
     )
     print(done.stdout)
+
+
+def torchrun(script, env):
+    """Runs two ranks of `script` on this host."""
+    return run(
+        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2),
+        *("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"),
+        script,
+        env=env,
+        timeout=600,
+    )

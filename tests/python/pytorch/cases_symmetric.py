@@ -2,7 +2,6 @@
 
 import os
 import random
-import tempfile
 
 import pytest
 import torch
@@ -10,8 +9,10 @@ import torch.distributed as dist
 import torch.distributed._symmetric_memory as symm
 
 import ebballoc
+from pytorch import torchrun
 from pytorch.ranks import eventually, join, run_ranks
 from pytorch.tools import EMULATED, holds
+from support import doc_examples
 
 ops = torch.ops.symm_mem
 
@@ -159,10 +160,8 @@ def memory_goes_back(rank, size, group):
 def a_new_group_with_the_old_name(rank, size, group):
     old = symmetric(64, rank)
     check_pairing(old, 0, group)
-    store = [tempfile.mktemp() if rank == 0 else None]  # noqa: S306
-    dist.broadcast_object_list(store)
     dist.destroy_process_group()
-    join(size - 1 - rank, size, store[0])
+    join(size - 1 - rank, size, os.environ["EBB_TEST_STORE"] + "-again")
     assert dist.group.WORLD.group_name == group
     assert symm.rendezvous(old, group).rank == size - 1 - rank
 
@@ -195,12 +194,18 @@ def on_another_host(rank, size, group):
     try:
         check_pairing(symmetric(64, rank), 0, group)
     except dist.DistError as error:
-        assert "are on different hosts, which takes fabric handles" in str(error)  # noqa: PT017
+        assert "are on different hosts, which takes fabric handles" in str(error)
 
 
 def test_ranks_on_different_hosts_work_or_are_told_why_not(tmp_path, monkeypatch):
     monkeypatch.setenv("EBB_EMULATED_FABRIC", "1")
     run_ranks(2, [on_another_host], tmp_path, install=False)
+
+
+def test_the_manuals_example(tmp_path):
+    (example,) = doc_examples("sharing.md", "python")
+    (tmp_path / "example.py").write_text(example)
+    torchrun(tmp_path / "example.py", {})
 
 
 def test_it_is_too_late_once_another_backend_is_in_use():

@@ -1,6 +1,7 @@
 """Runs checks on several ranks. They take the GPUs in turn, and meet through gloo."""
 
 import gc
+import os
 import time
 
 import torch
@@ -25,6 +26,7 @@ def _live(rank, size, store, install, checks):
         ebballoc.torch.install()
     ebballoc.torch.use_symmetric_memory(timeout=60)
     torch.cuda.set_device(rank % torch.cuda.device_count())
+    os.environ["EBB_TEST_STORE"] = str(store)
     join(rank, size, store)
     for check in checks:
         started = time.monotonic()

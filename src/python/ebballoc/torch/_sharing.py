@@ -19,7 +19,7 @@ def choose_symmetric_backend(timeout: float | None) -> None:
     timeout_ms = 0 if timeout is None else to_milliseconds(timeout, "timeout")
     if not torch.distributed.is_available():
         raise UnsupportedError(f"torch {torch.__version__} was built without torch.distributed")
-    from torch.distributed import _symmetric_memory  # noqa: PLC0415
+    from torch.distributed import _symmetric_memory
 
     with _choosing:
         chosen = _symmetric_memory.get_backend("cuda") == "EBBALLOC"

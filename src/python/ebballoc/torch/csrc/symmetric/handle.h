@@ -4,6 +4,11 @@
 #include "disposal.h"
 #include "team.h"
 
+#include <c10/cuda/CUDAGuard.h>
+#if EBB_TORCH_SINCE(15)
+#include <torch/csrc/distributed/c10d/symm_mem/GroupStreamGuard.hpp>
+#endif
+
 namespace ebballoc::symmetric
 {
 
@@ -100,29 +105,31 @@ public:
 
     void barrier(int channel, size_t timeout_ms) override
     {
-        check(ebb_barrier(window_->handle, channel, stream(), limit(timeout_ms)));
+        launch(ebb_barrier, timeout_ms, channel);
     }
 
     void put_signal(int peer, int channel, size_t timeout_ms) override
     {
-        check(ebb_signal(window_->handle, peer, channel, stream(), limit(timeout_ms)));
+        launch(ebb_signal, timeout_ms, peer, channel);
     }
 
     void wait_signal(int peer, int channel, size_t timeout_ms) override
     {
-        check(ebb_wait_signal(window_->handle, peer, channel, stream(), limit(timeout_ms)));
+        launch(ebb_wait_signal, timeout_ms, peer, channel);
     }
 
 private:
-    static uint64_t limit(size_t timeout_ms)
+    template <typename Call, typename... Arguments>
+    void launch(Call call, size_t timeout_ms, Arguments... arguments)
     {
-        return timeout_ms ? timeout_ms : EBB_NEVER;
-    }
-
-    cudaStream_t stream()
-    {
+        c10::cuda::CUDAGuard on_device(window_->device);
+#if EBB_TORCH_SINCE(15)
+        // These releases order a group's pad operations across streams.
+        c10d::symmetric_memory::GroupStreamGuard in_order(group_name_);
+#endif
         window_->note_use();
-        return c10::cuda::getCurrentCUDAStream(window_->device).stream();
+        check(call(window_->handle, arguments..., c10::cuda::getCurrentCUDAStream().stream(),
+                   timeout_ms ? timeout_ms : EBB_NEVER));
     }
 
     std::shared_ptr<Window> window_;
