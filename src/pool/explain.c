@@ -100,7 +100,8 @@ ebb_status ebb_order_explain(const struct order *order, bool timed_out)
     ebb_append_error(".");
     describe_pool(pool);
     describe_owners(pool);
-    describe_remainder(pool);
+    if (!order->over_owner_limit)
+        describe_remainder(pool);
     if (card_known) {
         size_t used = card_total - card_free;
         ebb_append_error(" The card has %s free of %s; %s is used outside the pool, by contexts, "
