@@ -56,7 +56,7 @@ static void use_for_the_last_time(const struct block *block)
     model_count(block, false);
 }
 
-static void forget_block(struct actor *actor, const struct block *block)
+void forget_block(struct actor *actor, const struct block *block)
 {
     model_vacate(block);
     actor->used_bytes -= block->bytes;
@@ -66,6 +66,12 @@ void free_block(struct actor *actor, const struct block *block)
 {
     use_for_the_last_time(block);
     forget_block(actor, block);
+    POOL(actor, ebb_free(pool, block->ptr, block->home->stream));
+}
+
+void free_kept_block(struct actor *actor, const struct block *block)
+{
+    use_for_the_last_time(block);
     POOL(actor, ebb_free(pool, block->ptr, block->home->stream));
 }
 
@@ -195,8 +201,7 @@ void act_pin(struct actor *actor)
         return;
     *pin = remove_block(actor, pick(actor, actor->block_count));
     POOL(actor, ebb_pin(pool, pin->ptr + pin->bytes - 1));
-    use_for_the_last_time(pin);
-    POOL(actor, ebb_free(pool, pin->ptr, pin->home->stream));
+    free_kept_block(actor, pin);
 }
 
 static void close_scope(struct actor *actor, ebb_scope **scope)

@@ -90,6 +90,8 @@ void act_replace_stream(struct actor *actor)
 
     for (size_t i = 0; i < MAX_GRAPHS; i++)
         needed |= actor->graphs[i].exec && actor->graphs[i].lane == lane;
+    for (size_t i = 0; i < MAX_PINS; i++)
+        needed |= actor->offers[i].export && actor->offers[i].block.home == lane;
     if (needed)
         return;
     /* Its blocks go to another stream, so that the new one starts with no order at all. */
@@ -107,6 +109,23 @@ void act_replace_stream(struct actor *actor)
     if (lane == &actor->lanes[0])
         RIG_CU(rig.driver->stream_wait_event(lane->stream, event, 0));
     RIG_CU(rig.driver->event_destroy(event));
+}
+
+/* Streams that last for one block each, and so follow one another under one handle. */
+void act_use_passing_streams(struct actor *actor)
+{
+    ebb_request request = {.bytes = pick_size(actor)};
+    struct lane lane = {0};
+    struct block block;
+
+    for (size_t count = pick(actor, 4); count > 0; count--) {
+        create_stream(actor, &lane);
+        set_promise(actor, &lane, one_in(actor, 4));
+        if (try_allocate(actor, request, &lane, &block))
+            free_block(actor, &block);
+        set_promise(actor, &lane, false);
+        RIG_CU(rig.driver->stream_destroy(lane.stream));
+    }
 }
 
 void act_toggle_promise(struct actor *actor)

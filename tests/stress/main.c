@@ -87,6 +87,8 @@ static const struct action {
     {act_free_anywhere, 30},
     {act_replace_scope, 20},
     {act_audit, 10},
+    {act_use_passing_streams, 30},
+    {act_export, 15},
     {act_trim, 4},
     {act_change_phase, 2},
 };
@@ -129,6 +131,7 @@ static void *perform(void *argument)
         if (manual_clock)
             ebb_emulator_advance(pick(actor, 20 * MICROSECOND));
     }
+    drop_exports(actor);
     drop_graphs(actor);
     drop_blocks(actor);
     close_lanes(actor);

@@ -1,6 +1,6 @@
 # A plain main, because Criterion's runner does not start under ThreadSanitizer.
-stress = executable('ebb-stress', files('blocks.c', 'graphs.c', 'lanes.c', 'main.c', 'model.c'),
-  dependencies: rig_dep)
+stress = executable('ebb-stress',
+  files('blocks.c', 'exports.c', 'graphs.c', 'lanes.c', 'main.c', 'model.c'), dependencies: rig_dep)
 operations = get_option('b_sanitize').contains('address') ? 40000 : 200000
 foreach name, args : {
   'one-thread': ['--seed=1'],

@@ -11,6 +11,7 @@
 #include <ebballoc/inspect.h>
 #include <ebballoc/pin.h>
 #include <ebballoc/scope.h>
+#include <ebballoc/share.h>
 #include <pthread.h>
 
 enum {
@@ -53,6 +54,13 @@ struct block {
     struct lane *reader; /* NULL unless marked with ebb_use_on */
 };
 
+struct offer {
+    ebb_export *export; /* NULL if the slot is empty */
+    ebb_ticket ticket;
+    struct block block;
+    bool freed;
+};
+
 struct graph {
     cu_graph_exec exec; /* NULL if the slot is empty */
     struct lane *lane;  /* behind its latest launch */
@@ -74,6 +82,7 @@ struct actor {
     struct block blocks[MAX_BLOCKS];
     size_t block_count;
     struct block pins[MAX_PINS]; /* freed, and still pinned */
+    struct offer offers[MAX_PINS];
     ebb_scope *scopes[MAX_SCOPES];
     ebb_scope *graph_scope;
     struct graph graphs[MAX_GRAPHS];
@@ -132,12 +141,15 @@ void sync_lane(const struct lane *lane);
 void act_delay(struct actor *actor);
 void act_synchronize(struct actor *actor);
 void act_replace_stream(struct actor *actor);
+void act_use_passing_streams(struct actor *actor);
 void act_toggle_promise(struct actor *actor);
 
 /* blocks.c */
 bool try_allocate(struct actor *actor, ebb_request request, struct lane *lane, struct block *out);
 void check_block(const struct block *block);
 void free_block(struct actor *actor, const struct block *block);
+void free_kept_block(struct actor *actor, const struct block *block); /* it still occupies */
+void forget_block(struct actor *actor, const struct block *block);
 struct block remove_block(struct actor *actor, size_t index);
 size_t pick_size(struct actor *actor);
 void drop_blocks(struct actor *actor);
@@ -149,6 +161,10 @@ void act_free_anywhere(struct actor *actor);
 void act_pin(struct actor *actor);
 void act_replace_scope(struct actor *actor);
 void act_trade(struct actor *actor);
+
+/* exports.c */
+void act_export(struct actor *actor);
+void drop_exports(struct actor *actor);
 
 /* graphs.c */
 void drop_graphs(struct actor *actor);
