@@ -21,12 +21,12 @@ def emulated(tmp_path_factory):
         """
         import torch
         from ebballoc.torch import _build
-        if str(torch.version.cuda).startswith("13."):
+        if torch.version.cuda:
             print(_build.find_cuda_headers(), _build.SOURCES / "fallback", sep="\\n")
         """
     ).stdout.splitlines()
     if not found:
-        pytest.skip("needs a build of torch for CUDA 13")
+        pytest.skip("needs a build of torch for CUDA")
 
     folder = tmp_path_factory.mktemp("torch")
     run(

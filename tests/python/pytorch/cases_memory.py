@@ -11,7 +11,16 @@ from torch.cuda import _memory_viz
 
 import ebballoc
 from ebballoc import _native
-from pytorch.tools import allow, card_bytes, empty, filled, holds, other_frameworks_block, stall
+from pytorch.tools import (
+    allow,
+    card_bytes,
+    empty,
+    filled,
+    holds,
+    other_frameworks_block,
+    since,
+    stall,
+)
 from support import GIB, MIB
 
 
@@ -216,6 +225,7 @@ def test_history_has_stacks_and_times():
     assert trace[0]["time_us"] / 1e6 == pytest.approx(time.time(), abs=600)
 
 
+@since("2.11")
 def test_history_keeps_the_newest_entries_and_skips_actions():
     kept = empty(1)
     torch.cuda.memory._record_memory_history(
@@ -230,6 +240,15 @@ def test_history_keeps_the_newest_entries_and_skips_actions():
         ("alloc", size, "step 1") for size in (6, 7, 8)
     ]
     del kept
+
+
+@since("2.14")
+def test_a_live_tensor_can_be_annotated():
+    torch.cuda.memory._record_memory_history(stacks="python")
+    torch.cuda.memory._annotate_tensor(tensor := empty(1000), "weights")
+    last = torch.cuda.memory._snapshot()["device_traces"][0][-1]
+    assert (last["action"], last["user_metadata"]) == ("annotate", "weights")
+    assert last["addr"] == tensor.data_ptr()
 
 
 def test_the_viewer_can_replay_a_dump(tmp_path):

@@ -15,6 +15,7 @@ from pytorch.tools import (
     filled,
     holds,
     live_blocks,
+    since,
     stall,
 )
 from support import GIB, MIB
@@ -131,6 +132,19 @@ def test_use_on_oom(lent):
             empty(30 * MIB)
     del pool
     assert not allocator.gave(empty(30 * MIB))
+
+
+@since("2.13")
+def test_a_storage_returns_to_its_address_and_its_pool_is_counted():
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        first, second = empty(16 * MIB), empty(16 * MIB)
+        address, storage = second.data_ptr(), second.untyped_storage()
+        del first
+        storage.resize_(0)
+        storage._resize_with_addr_(16 * MIB, address)
+    assert live_blocks(pool.id) == {address}
+    by_pool = torch.cuda.memory_stats_as_nested_dict()["reserved_bytes_by_private_pools"]
+    assert by_pool[pool.id]["all"]["current"] == 32 * MIB
 
 
 def capture_relay(source, **options):

@@ -170,11 +170,18 @@ FORWARD(cudaEventRecordWithFlags, (cudaEvent_t event, cudaStream_t stream, unsig
         event_record(event, stream))
 FORWARD(cudaStreamIsCapturing, (cudaStream_t stream, enum cudaStreamCaptureStatus *status),
         is_capturing(stream, (int *)status))
+#if CUDART_VERSION < 13000
+FORWARD(cudaStreamGetCaptureInfo,
+        (cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id,
+         cudaGraph_t *graph, const cudaGraphNode_t **nodes, size_t *count),
+        capture_info(stream, (int *)status, (uint64_t *)id, graph, NULL, NULL))
+#else
 FORWARD(cudaStreamGetCaptureInfo,
         (cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id,
          cudaGraph_t *graph, const cudaGraphNode_t **nodes, const cudaGraphEdgeData **edges,
          size_t *count),
         capture_info(stream, (int *)status, (uint64_t *)id, graph, NULL, NULL))
+#endif
 FORWARD(cudaThreadExchangeStreamCaptureMode, (enum cudaStreamCaptureMode *mode),
         exchange_capture_mode((int *)mode))
 FORWARD(cudaStreamBeginCapture, (cudaStream_t stream, enum cudaStreamCaptureMode mode),

@@ -1,6 +1,7 @@
 import contextlib
 import ctypes
 
+import pytest
 import torch
 
 import ebballoc
@@ -9,6 +10,10 @@ RUNTIME = ctypes.CDLL(None)  # PyTorch loads the CUDA runtime globally
 EMULATED = hasattr(RUNTIME, "emulated_violation")
 if EMULATED:
     RUNTIME.emulated_violation.restype = ctypes.c_char_p
+
+
+def since(release):
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"needs torch {release}")
 
 
 def empty(size, device="cuda"):

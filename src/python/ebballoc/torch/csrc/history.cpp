@@ -24,7 +24,7 @@ void History::configure(HistoryOptions options)
         gather_ = options.gather;
     when_ = options.enabled ? options.when : RecordContext::NEVER;
     enabled_ = options.enabled;
-    wanted_ = options.enabled || !trackers_.empty();
+    wanted_ = options.enabled || trackers_;
     if (!options.enabled || options.clear) {
         traces_.clear();
         annotations_.clear();
@@ -35,7 +35,10 @@ void History::configure(HistoryOptions options)
 void History::attach(caching::AllocatorTraceTracker tracker)
 {
     std::lock_guard lock(mutex_);
-    trackers_.push_back(std::move(tracker));
+    std::atomic<Tracker *> *end = &trackers_;
+    while (*end)
+        end = &end->load()->next;
+    *end = new Tracker{std::move(tracker)};
     wanted_ = true;
 }
 
@@ -52,15 +55,19 @@ void History::record(const Event &event, const Context &context)
     if (!wanted())
         return;
     const Labels &labels = Labels::of_this_thread();
-    std::lock_guard lock(mutex_);
     TraceEntry entry(event.action, event.device, event.address, event.bytes, event.stream,
                      event.pool, c10::getApproximateTime(),
                      when_ >= RecordContext::ALLOC ? context : nullptr,
                      labels.compile_contexts.empty() ? "N/A" : labels.compile_contexts.back(),
                      labels.user_metadata);
 
-    for (const auto &tracker : trackers_)
-        tracker(entry);
+    // Without the lock: a tracker may take long or call the pool, whose observer needs the lock.
+    for (const Tracker *tracker = trackers_; tracker; tracker = tracker->next)
+        tracker->notify(entry);
+    if (!enabled())
+        return;
+
+    std::lock_guard lock(mutex_);
     if (!options_.enabled ||
         std::count(options_.skipped.begin(), options_.skipped.end(), event.action))
         return;

@@ -49,6 +49,12 @@ public:
     void copy_to(caching::SnapshotInfo &snapshot);
 
 private:
+    // PyTorch has no call to detach one, so the list only grows, and is read without the lock.
+    struct Tracker {
+        caching::AllocatorTraceTracker notify;
+        std::atomic<Tracker *> next{nullptr};
+    };
+
     template <typename Entry>
     void append(std::deque<Entry> &ring, Entry entry);
 
@@ -56,10 +62,10 @@ private:
     std::atomic<bool> wanted_{false}; // enabled, or a tracker listens
     std::atomic<caching::RecordContext> when_{caching::RecordContext::NEVER};
     std::atomic<caching::CreateContextFn> gather_{nullptr};
+    std::atomic<Tracker *> trackers_{nullptr};
 
     std::mutex mutex_;
     HistoryOptions options_;
-    std::vector<caching::AllocatorTraceTracker> trackers_;
     std::deque<std::deque<TraceEntry>> traces_; // by device
     std::deque<AnnotationEntry> annotations_;
     c10::ApproximateClockToUnixTimeConverter clock_;

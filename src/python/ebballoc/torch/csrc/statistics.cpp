@@ -171,8 +171,11 @@ void Footprint::each_array(Visit visit)
 {
     visit(reserved_);
     visit(segments_);
-    for (auto &[pool, stats] : by_pool_)
-        visit(stats);
+    for (auto entry = by_pool_.begin(); entry != by_pool_.end();) {
+        visit(entry->second);
+        const Stat &all = entry->second[kAll];
+        entry = all.peak || all.allocated || all.freed ? std::next(entry) : by_pool_.erase(entry);
+    }
 }
 
 void Footprint::reset_peaks()
