@@ -137,3 +137,24 @@ Test(signals, a_rank_may_signal_and_leave)
 {
     run(3, leaving_early);
 }
+
+static void trapping(void)
+{
+    ebb_team_options options = team_options(0);
+    struct crew crew = {.arena = new_arena(0)};
+
+    options.flags = EBB_TEAM_TRAP;
+    RIG_OK(ebb_team_create(crew.arena, &options, &crew.team));
+    RIG_OK(ebb_wait_signal(new_buffer(crew, 4096).window, 0, 0, me.stream, 10));
+    CHECK(rig.driver->stream_synchronize(me.stream) != CU_OK);
+    CHECK_FAILS(ebb_team_check(crew.team), EBB_ERR_TIMEOUT, "waiting for rank 0");
+    disband(crew);
+    (void)raise(SIGKILL); /* the context has ended */
+}
+
+Test(signals, a_team_can_trap_instead_of_going_on)
+{
+    if (!rig_wants_gpu())
+        cr_skip_test("the emulator cannot trap");
+    cr_assert_eq(ranks_run((struct ranks){.size = 1, .main = trapping}), 1);
+}

@@ -1,5 +1,6 @@
 #include "symmetric/crew.h"
 
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -86,6 +87,45 @@ static void two_teams(void)
 Test(teams, several_teams_share_an_arena_and_its_mappings)
 {
     run(4, two_teams);
+}
+
+static void *churn(void *argument)
+{
+    static const size_t sizes[] = {300, 70 * KIB, 9 * MIB};
+    struct crew *crew = argument;
+
+    for (size_t i = 0; i < 60; i++) {
+        struct buffer buffer = new_buffer(*crew, sizes[i % COUNT_OF(sizes)]);
+
+        RIG_OK(ebb_window_close(buffer.window, EBB_ALL_STREAMS));
+        RIG_OK(ebb_arena_free(crew->arena, buffer.ptr, EBB_ALL_STREAMS));
+        if (i % 7 == 0)
+            RIG_OK(ebb_arena_trim(crew->arena));
+    }
+    return NULL;
+}
+
+static void on_threads(void)
+{
+    ebb_team_options options = team_options(0);
+    ebb_arena *arena = new_arena(1);
+    struct crew crews[] = {{arena, NULL}, {arena, NULL}, {arena, NULL}};
+    pthread_t threads[COUNT_OF(crews)];
+
+    for (size_t i = 0; i < COUNT_OF(crews); i++) {
+        RIG_OK(ebb_team_create(arena, &options, &crews[i].team));
+        CHECK(pthread_create(&threads[i], NULL, churn, &crews[i]) == 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(crews); i++)
+        pthread_join(threads[i], NULL);
+    EVENTUALLY(is_empty_after_trim(crews[0]));
+    ranks_meet();
+    disband(crews[0]);
+}
+
+Test(teams, each_thread_can_use_a_team_of_its_own)
+{
+    run(2, on_threads);
 }
 
 static void refused(void)

@@ -166,6 +166,13 @@ def a_new_group_with_the_old_name(rank, size, group):
     assert symm.rendezvous(old, group).rank == size - 1 - rank
 
 
+def a_rank_that_exits(rank, size, group):
+    if dist.get_rank() == 1:
+        os._exit(0)
+    with pytest.raises(dist.DistError, match="rank 1 has died"):
+        symm.rendezvous(symm.empty(64, device=here()), group)
+
+
 CHECKS = [
     buffers_and_views,
     a_tensor_inside_an_allocation,
@@ -177,6 +184,7 @@ CHECKS = [
     memory_goes_back,
     a_pool_whose_addresses_are_reused_differently,
     a_new_group_with_the_old_name,
+    a_rank_that_exits,
 ]
 
 

@@ -29,11 +29,11 @@ def _live(rank, size, store, install, checks):
     os.environ["EBB_TEST_STORE"] = str(store)
     join(rank, size, store)
     for check in checks:
+        dist.barrier()
         started = time.monotonic()
         check(rank, size, dist.group.WORLD.group_name)
         gc.collect()
         torch.cuda.synchronize()
-        dist.barrier()
         if rank == 0:
             print(f"{check.__name__}: {time.monotonic() - started:.1f} s", flush=True)
     dist.destroy_process_group()
