@@ -39,7 +39,8 @@ void ebb_bins_insert(struct bins *bins, struct range *range)
         bins->steps[level] |= step;
         bins->levels |= (uint64_t)1 << level;
     }
-    list_append(&bins->lists[bin], &range->link);
+    /* At the head: the latest is the likeliest to be in the cache. */
+    list_append(bins->lists[bin].next, &range->link);
 }
 
 void ebb_bins_remove(struct bins *bins, struct range *range)

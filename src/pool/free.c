@@ -5,6 +5,10 @@
 static ebb_status find_base(ebb_pool *pool, void *ptr, struct range **block)
 {
     EBB_TRY(ebb_block_find(pool, ptr, block));
+    /* Among many blocks each of these is a cache miss, so let them overlap. */
+    __builtin_prefetch((*block)->prev);
+    __builtin_prefetch((*block)->next);
+    __builtin_prefetch(range_first_mapping(*block));
     if ((*block)->addr != (uintptr_t)ptr)
         return ebb_fail(EBB_ERR_INTERIOR_POINTER,
                         "%p is %zu bytes inside the block at %p; free its base", ptr,

@@ -65,7 +65,7 @@ static size_t start_bit(const struct extent *extent, uintptr_t addr)
 
 void ebb_index_add(struct block_index *index, struct range *block)
 {
-    if (index->count++ >= bucket_count(index))
+    if (index->count++ >= bucket_count(index) / 2)
         try_doubling(index);
     link_block(index, block);
     bitmap_set(&block->extent->block_starts, start_bit(block->extent, block->addr));

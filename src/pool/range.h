@@ -55,6 +55,11 @@ struct range {
     struct range *prev;
     struct range *next;
     struct extent *extent;
+    uint8_t kind;
+    uint8_t owner;
+    uint16_t home; /* free: whose bins it is in; live: whose front may have it */
+    uint16_t pins;
+    uint16_t graphs; /* that keep it after its free */
     union {
         struct fences fences;
         uint64_t born_in; /* live: the number of the capture that allocated it, or 0 */
@@ -68,11 +73,6 @@ struct range {
     };
     cu_stream stream;
     struct stream_uses *uses;
-    uint8_t kind;
-    uint8_t owner;
-    uint16_t home; /* free: whose bins it is in; live: whose front may have it */
-    uint16_t pins;
-    uint16_t graphs; /* that keep it after its free */
 };
 
 struct extent {
