@@ -156,7 +156,8 @@ EBB_API ebb_status ebb_pool_destroy(ebb_pool *pool);
  */
 EBB_API ebb_status ebb_shutdown(void);
 
-/** ebb_shutdown for one device. Does nothing if it has no pool. */
+/** ebb_shutdown for one device. Does nothing if it has no pool.
+ * Neither may run beside a call that names no pool, such as ebb_lookup with NULL. */
 EBB_API ebb_status ebb_shutdown_device(int device);
 
 EBB_API int ebb_pool_device(const ebb_pool *pool);
@@ -170,6 +171,10 @@ EBB_API EBB_NODISCARD ebb_status ebb_pool_enable_peer(ebb_pool *pool, int peer_d
 /**
  * Gives every idle chunk back to the driver, first waiting for queued work that uses it.
  * After the wait timeout it returns EBB_ERR_TIMEOUT, and the rest follows in the background.
+ *
+ * It leaves captures alone, with one exception that it shares with a request at the limit. If an
+ * outside block was freed in a capture on a stream that is not long-lived, and the pool has not
+ * seen that stream since, only a fence behind the whole context gets the block back.
  */
 EBB_API ebb_status ebb_pool_trim(ebb_pool *pool);
 
@@ -230,7 +235,8 @@ EBB_API ebb_status ebb_free_any_stream(ebb_pool *pool, void *ptr);
 
 /**
  * Says that `stream` uses the block around `ptr` too, so that the block's free is also
- * behind `stream`, which must exist until then.
+ * behind `stream`, which must exist until then. If that is the per-thread stream and another
+ * thread frees the block, the free is like ebb_free_any_stream.
  */
 EBB_API EBB_NODISCARD ebb_status ebb_use_on(ebb_pool *pool, const void *ptr, ebb_stream stream);
 

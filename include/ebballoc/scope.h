@@ -24,6 +24,7 @@ enum ebb_scope_flags {
      * Captures allocate in this scope itself, one capture at a time, and reuse one another's
      * freed blocks. So its graphs must not run at the same time, and must be launched after
      * the earlier work of their capture streams. It is kept backed while one of them lives.
+     * Whichever capture frees one of its blocks, the scope may reuse the block at once.
      * Without this flag each capture gets a scope of its own.
      */
     EBB_SCOPE_SHARED_BY_GRAPHS = 1 << 1,

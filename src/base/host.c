@@ -63,6 +63,10 @@ bool ebb_host_grow(void *items, size_t *capacity, size_t wanted, size_t size)
     return true;
 }
 
+/* LeakSanitizer, if the program has it, does not look for pointers in mapped pages by itself. */
+__attribute__((weak)) void __lsan_register_root_region(const void *pages, size_t bytes);
+__attribute__((weak)) void __lsan_unregister_root_region(const void *pages, size_t bytes);
+
 void *ebb_host_map(size_t bytes)
 {
     if (should_fail())
@@ -73,11 +77,15 @@ void *ebb_host_map(size_t bytes)
         return NULL;
     /* The tables are sparse: a huge page would be mostly waste. */
     madvise(pages, bytes, MADV_NOHUGEPAGE);
+    if (__lsan_register_root_region)
+        __lsan_register_root_region(pages, bytes);
     return pages;
 }
 
 void ebb_host_unmap(void *pages, size_t bytes)
 {
+    if (pages && __lsan_unregister_root_region)
+        __lsan_unregister_root_region(pages, bytes);
     if (pages)
         munmap(pages, bytes);
 }

@@ -135,9 +135,7 @@ static ebb_status keep_scope(struct capture *capture, ebb_scope *scope)
     if (keeps(capture, scope))
         return EBB_OK;
     EBB_TRY(make_room_for_scope(capture));
-    /* The earlier capture has ended, and so has joined the streams that it forked. */
-    if (scope->graphs++)
-        release_captives(scope, true);
+    scope->graphs++;
     capture->scopes[capture->scope_count++] = scope;
     return EBB_OK;
 }
@@ -146,8 +144,12 @@ ebb_status ebb_capture_scope(struct capture *capture, ebb_scope **scope)
 {
     const ebb_scope *named = *scope;
 
-    if (named->flags & EBB_SCOPE_SHARED_BY_GRAPHS)
+    if (named->flags & EBB_SCOPE_SHARED_BY_GRAPHS) {
+        /* The earlier capture has ended, and so has joined the streams that it forked. */
+        if (named->graphs && !keeps(capture, named))
+            release_captives(*scope, true);
         return keep_scope(capture, *scope);
+    }
     for (size_t i = 0; i < capture->scope_count; i++) {
         *scope = capture->scopes[i];
         if ((*scope)->made_by == capture && (*scope)->parent_id == named->id)

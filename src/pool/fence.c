@@ -68,19 +68,23 @@ ebb_status ebb_fence_and_lock(struct stream_table *table, const struct stream_ca
     const struct driver *driver = table->device->driver;
     struct stream *stream = call->stream;
 
-    if (stream->long_lived || call->capture != CU_CAPTURE_NONE) {
+    if (stream->long_lived) {
         spin_lock(&stream->lock);
         *ticket = stream_take_ticket(table, stream, false);
         return EBB_OK;
     }
-    if (stream->kind == STREAM_CONTEXT && !driver->context_record_event) {
+    if (call->context_wide && !driver->context_record_event) {
         EBB_TRY(synchronize(driver, stream->context));
         spin_lock(&stream->lock);
         *ticket = 0;
         return EBB_OK;
     }
     pthread_mutex_lock(&stream->event_lock);
-    ebb_status status = record(driver, stream, stream->kind == STREAM_CONTEXT);
+    /* The event pays only for the frees that came before it. */
+    bool owed = stream->unrecorded && atomic_exchange(&stream->unrecorded, false);
+    ebb_status status = record(driver, stream, call->context_wide);
+    if (status != EBB_OK && owed)
+        stream->unrecorded = true;
     if (status == EBB_OK) {
         spin_lock(&stream->lock);
         *ticket = stream_take_ticket(table, stream, true);
@@ -168,14 +172,38 @@ static ebb_status seal(struct stream_table *table, struct stream *stream, bool e
     return EBB_OK;
 }
 
-ebb_status ebb_stream_seal(struct stream_table *table, const struct stream_call *call)
+static ebb_status lock_and_seal(struct stream_table *table, struct stream *stream, bool exists)
 {
     bool recorded_now;
 
-    pthread_mutex_lock(&call->stream->event_lock);
-    ebb_status status = seal(table, call->stream, true, &recorded_now);
-    pthread_mutex_unlock(&call->stream->event_lock);
+    pthread_mutex_lock(&stream->event_lock);
+    ebb_status status = seal(table, stream, exists, &recorded_now);
+    pthread_mutex_unlock(&stream->event_lock);
     return status;
+}
+
+ebb_status ebb_stream_seal(struct stream_table *table, struct stream *stream)
+{
+    return lock_and_seal(table, stream, true);
+}
+
+void ebb_fence_owe(struct stream_table *table, struct stream *stream, struct fences *fences)
+{
+    /* Earlier frees have their event, and need not share the debt. */
+    if (!stream->long_lived)
+        (void)lock_and_seal(table, stream, false);
+    spin_lock(&stream->lock);
+    ebb_fences_add(fences, stream->index, stream_take_ticket(table, stream, false));
+    spin_unlock(&stream->lock);
+}
+
+void ebb_fence_recheck(struct stream_table *table, struct stream *stream)
+{
+    if (stream->long_lived || !may_be_capturing(table->device->driver, stream))
+        return;
+    spin_lock(&stream->lock);
+    stream_take_ticket(table, stream, false);
+    spin_unlock(&stream->lock);
 }
 
 static void pop_epoch(struct stream *stream)
@@ -197,7 +225,7 @@ static ebb_status query(const struct driver *driver, struct stream *stream, unsi
         if (result == CU_ERR_NOT_READY) {
             if (grace-- == 0)
                 break;
-        } else if (result == CU_ERR_CAPTURED_EVENT) {
+        } else if (result == CU_ERR_CAPTURED_EVENT || result == CU_ERR_INVALID_VALUE) {
             /* A whole capture came and went around the late record. Fence it all again. */
             stream->sealed_count = 0;
             reopen(stream, oldest->ticket);
@@ -272,10 +300,7 @@ static ebb_status settle(struct stream_table *table, struct stream *stream)
     const struct driver *driver = table->device->driver;
     bool unrecorded;
 
-    spin_lock(&stream->lock);
-    bool stranded = stream->unrecorded && !stream->long_lived;
-    spin_unlock(&stream->lock);
-    if (!stranded)
+    if (!stream_is_stranded(stream))
         return EBB_OK;
 
     uint64_t ticket = close_epoch(table, stream, &unrecorded);
@@ -298,6 +323,20 @@ ebb_status ebb_streams_settle(struct stream_table *table)
         ebb_status status = settle(table, stream);
         pthread_mutex_unlock(&stream->event_lock);
         EBB_TRY(status);
+    }
+    return EBB_OK;
+}
+
+ebb_status ebb_streams_synchronize(struct stream_table *table)
+{
+    cu_context done = NULL;
+
+    EACH_STREAM(stream, table) {
+        /* Only marks keep an entry in use here, and a marked stream still exists. */
+        if (!stream->users || stream->context == done)
+            continue;
+        done = stream->context;
+        EBB_TRY(synchronize(table->device->driver, done));
     }
     return EBB_OK;
 }

@@ -49,9 +49,9 @@ static ebb_status fence_block(ebb_pool *pool, struct range *block, const struct 
         return ebb_fence(&pool->streams, call, fences);
     }
     ebb_stream_enter_debtor(&pool->streams, call, &debtor);
-    ebb_status status = ebb_fence(&pool->streams, &debtor, fences);
+    ebb_fence_owe(&pool->streams, debtor.stream, fences);
     stream_leave(&debtor);
-    return status;
+    return EBB_OK;
 }
 
 static ebb_status fence_uses(ebb_pool *pool, struct range *block, const struct stream *fenced,
@@ -64,6 +64,8 @@ static ebb_status fence_uses(ebb_pool *pool, struct range *block, const struct s
             continue;
         EBB_TRY(ebb_stream_reenter(&pool->streams, block->uses->streams[i], &use));
         ebb_status status = fence_block(pool, block, &use, fences);
+        if (status == EBB_OK && use.capture == CU_CAPTURE_NONE)
+            ebb_fence_recheck(&pool->streams, use.stream);
         stream_leave(&use);
         EBB_TRY(status);
     }
@@ -141,7 +143,7 @@ ebb_status ebb_free_any_stream(ebb_pool *pool, void *ptr)
 {
     EBB_REQUIRE_POOL(pool);
     EBB_TRY(check_not_null(ptr));
-    struct stream_call call = {.stream = pool->streams.context_stream};
+    struct stream_call call = {.stream = pool->streams.context_stream, .context_wide = true};
     return forgive_exit(pool, free_behind(pool, ptr, &call));
 }
 
@@ -174,20 +176,30 @@ ebb_status ebb_stream_declare_long_lived(ebb_pool *pool, ebb_stream stream)
     return EBB_OK;
 }
 
+static ebb_status take_back_promise(ebb_pool *pool, struct stream *stream)
+{
+    /* The seal also waits out any thread that is using the handle on the old promise. */
+    bool promised = atomic_exchange(&stream->long_lived, false);
+    ebb_status status = ebb_stream_seal(&pool->streams, stream);
+
+    if (promised && status == EBB_OK)
+        ebb_stream_end_promise(&pool->streams, stream);
+    else if (promised)
+        stream->long_lived = true;
+    return status;
+}
+
 static ebb_status forget(ebb_pool *pool, const struct stream_call *call)
 {
     if (call->capture != CU_CAPTURE_NONE)
         return ebb_fail(EBB_ERR_STATE, "end the stream's capture before ebb_stream_forget");
     if (call->stream->kind != STREAM_CREATED)
         return EBB_OK;
-    /* The seal also waits out any thread that is using the handle on the old promise. */
-    bool promised = atomic_exchange(&call->stream->long_lived, false);
-    ebb_status status = ebb_stream_seal(&pool->streams, call);
-    if (promised && status == EBB_OK)
-        call->stream->users--;
-    else if (promised)
-        call->stream->long_lived = true;
-    return status;
+    /* A promise that was made during a capture is on a stand-in entry. */
+    EACH_STREAM(stream, &pool->streams)
+        if (stream == call->stream || (stream->long_lived && stream->handle == call->handle))
+            EBB_TRY(take_back_promise(pool, stream));
+    return EBB_OK;
 }
 
 ebb_status ebb_stream_forget(ebb_pool *pool, ebb_stream stream)

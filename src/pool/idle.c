@@ -95,9 +95,9 @@ static ebb_status sweep_extent(struct sweep *sweep, const struct extent *extent)
     ebb_status status = EBB_OK;
     uintptr_t at = extent->base;
 
-    for (bool more = true; more;) {
-        struct range *range = NULL;
+    struct range *range = NULL;
 
+    for (bool more = true; more;) {
         pool_lock(sweep->pool);
         for (unsigned steps = 0; steps < STEPS_PER_LOCK; steps++) {
             more = status == EBB_OK && wants_more(sweep, extent, at);
@@ -106,6 +106,9 @@ static ebb_status sweep_extent(struct sweep *sweep, const struct extent *extent)
             range = range ? range : ebb_index_range(&sweep->pool->index, extent, at);
             status = step(sweep, &range, &at);
         }
+        /* Only a stale range stays in place without the lock. It saves a long walk. */
+        if (range && range->kind != RANGE_STALE)
+            range = NULL;
         pool_unlock(sweep->pool);
     }
     return status;

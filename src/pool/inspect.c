@@ -44,7 +44,7 @@ static ebb_block_info describe(ebb_pool *pool, const struct range *range)
     } else if (range->kind == RANGE_FREE && range->home != HOME_READY &&
                range->home != HOME_MIXED) {
         const struct stream *home = pool->streams.streams[range->home];
-        info.stream = home == pool->streams.default_stream ? NULL : home->handle;
+        info.stream = home->kind == STREAM_DEFAULT ? NULL : home->handle;
     }
     EACH_MAPPING(mapping, range) {
         info.chunks_bytes += mapping->bytes;

@@ -17,28 +17,34 @@ static void refresh_fences(const struct order *order)
     /* A fence that cannot be read only keeps its memory out of use. */
     if (order->call.stream && order->call.capture == CU_CAPTURE_NONE &&
         !order->call.stream->long_lived)
-        (void)ebb_stream_seal(&pool->streams, &order->call);
+        (void)ebb_stream_seal(&pool->streams, order->call.stream);
     (void)ebb_streams_poll(
         &pool->streams,
         (struct poll){.grace = (unsigned)min_size(MIN_GRACE + 2 * chunks, MAX_GRACE),
                       .no_grace_for = order->donor_home ? order->call.stream : NULL});
 }
 
-static bool is_only_idle(const struct range *stale)
+static bool is_of_use(const struct order *order, const struct range *stale)
 {
     const struct mapping *mapping = range_first_mapping(stale);
     const struct space *space = stale->extent->space;
 
-    return mapping->announced && !mapping->exposed && mapping->chunk &&
-           mapping->chunk->mapping_count == 1 && !space->whole_only &&
-           scope_yields_chunks(space->scope);
+    if (!mapping->announced || mapping->exposed || !mapping->chunk ||
+        mapping->chunk->mapping_count > 1 || space->whole_only ||
+        !scope_yields_chunks(space->scope))
+        return false;
+    struct fences pending = ebb_fences_pending(&order->pool->streams, stale->fences);
+    return fences_are_only(&pending, order->donor_home) &&
+           (mapping->chunk->location == ON_HOST) == !!(order->scope->flags & EBB_SCOPE_HOST);
 }
 
 /* Takes back chunks that a release has picked and not yet reached, rather than create others. */
-static void reprieve(ebb_pool *pool, size_t bytes)
+static void reprieve(const struct order *order)
 {
+    ebb_pool *pool = order->pool;
+    size_t bytes = order->span;
     LIST_EACH(struct range, stale, &pool->stale, link) {
-        if (!is_only_idle(stale))
+        if (!is_of_use(order, stale))
             continue;
         size_t taken = stale->bytes;
         if (space_is_small(stale->extent->space))
@@ -63,7 +69,7 @@ static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, s
         return EBB_OK;
     EBB_TRY(ebb_space_get(order->scope, kind, space));
     if (kind != SPACE_CONTIGUOUS)
-        reprieve(pool, order->span);
+        reprieve(order);
     ebb_harvest(*space, order->home);
     return ebb_order_hit(order, kind, true);
 }

@@ -114,20 +114,12 @@ static void end_all_blocks(ebb_pool *pool, const struct extent *extent)
 /* Nobody has said which streams use the live blocks, so it waits for them all. */
 static ebb_status quiesce(ebb_pool *pool)
 {
-    const struct driver *driver = pool->device.driver;
-    struct driver_guard guard;
-
     pool_lock(pool);
     ebb_captures_sweep(pool, false);
     ebb_fronts_clear(pool);
     bool in_use = pool->index.count || !list_is_empty(&pool->captures);
     pool_unlock(pool);
-    if (!in_use)
-        return EBB_OK;
-    EBB_TRY(pool_enter_driver(pool, &guard));
-    cu_result result = driver->context_synchronize();
-    ebb_driver_leave(&guard);
-    return ebb_driver_status(driver, result, "cuCtxSynchronize");
+    return in_use ? ebb_streams_synchronize(&pool->streams) : EBB_OK;
 }
 
 ebb_status ebb_pool_empty(ebb_pool *pool)
@@ -139,8 +131,10 @@ ebb_status ebb_pool_empty(ebb_pool *pool)
     ebb_captures_sweep(pool, true);
     for (size_t i = 0; i < pool->index.extent_count; i++)
         end_all_blocks(pool, pool->index.extents[i]);
-    LIST_EACH(ebb_scope, scope, &pool->scopes, link)
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link) {
+        scope->awaits_close |= !scope->closed;
         scope->closed = true;
+    }
     pool_unlock(pool);
     EBB_TRY(ebb_pool_trim(pool));
 

@@ -39,7 +39,8 @@ struct ebb_scope {
     uint64_t flags;
     char tag[EBB_MAX_NAME + 1];
     bool closed;
-    bool just_closed; /* by its user, whose graphs are then likely to end too */
+    bool awaits_close; /* a destroy has closed it, and may fail: its user still has the handle */
+    bool just_closed;  /* by its user, whose graphs are then likely to end too */
     bool asleep;
     size_t blocks;
     size_t graphs;                 /* captured in it, and still alive */
@@ -303,9 +304,6 @@ ebb_status ebb_release_idle(ebb_pool *pool, struct idle_rule rule);
 
 /* Pauses a loop that waits for the GPU, and counts it once. Needs no lock. */
 ebb_status ebb_pool_pause(ebb_pool *pool, struct wait *wait);
-
-/* ebb_streams_settle, unless a capture that it would break may be in progress. */
-ebb_status ebb_settle_if_no_graphs(ebb_pool *pool);
 
 /* Waits until stale mappings are gone, as far as waiting can help. Needs a guard and no lock. */
 ebb_status ebb_drain_stale(ebb_pool *pool);

@@ -130,14 +130,6 @@ ebb_status ebb_pool_pause(ebb_pool *pool, struct wait *wait)
     return ebb_wait_pause(wait, "queued work on freed memory");
 }
 
-ebb_status ebb_settle_if_no_graphs(ebb_pool *pool)
-{
-    pool_lock(pool);
-    bool no_graphs = list_is_empty(&pool->captures);
-    pool_unlock(pool);
-    return no_graphs ? ebb_streams_settle(&pool->streams) : EBB_OK;
-}
-
 struct backlog {
     bool waiting;  /* on events */
     bool stranded; /* on a stream that was capturing at the free */
@@ -173,7 +165,7 @@ ebb_status ebb_drain_stale(ebb_pool *pool)
         if (backlog.waiting) {
             EBB_TRY(ebb_pool_pause(pool, &wait));
         } else if (backlog.stranded && !settled) {
-            EBB_TRY(ebb_settle_if_no_graphs(pool));
+            EBB_TRY(ebb_streams_settle(&pool->streams));
             settled = true;
         } else {
             return EBB_OK;
@@ -207,9 +199,10 @@ static ebb_status trim(ebb_pool *pool)
     return tidy(pool, true);
 }
 
-static void await_ending_graphs(ebb_pool *pool)
+static ebb_status await_ending_graphs(ebb_pool *pool)
 {
     struct wait wait = pool_wait(pool);
+    ebb_status status = EBB_OK;
     bool ending;
 
     wait.timeout_ns = GRAPH_GRACE_NS;
@@ -218,10 +211,11 @@ static void await_ending_graphs(ebb_pool *pool)
         ebb_captures_sweep(pool, false);
         ending = ebb_captures_ending(pool, false);
         pool_unlock(pool);
-    } while (ending && ebb_wait_pause(&wait, "a graph to end") == EBB_OK);
+    } while (ending && (status = ebb_wait_pause(&wait, "a graph to end")) == EBB_OK);
     pool_lock(pool);
     (void)ebb_captures_ending(pool, true);
     pool_unlock(pool);
+    return status == EBB_ERR_TIMEOUT ? EBB_OK : status;
 }
 
 ebb_status ebb_pool_trim(ebb_pool *pool)
@@ -231,7 +225,7 @@ ebb_status ebb_pool_trim(ebb_pool *pool)
     EBB_REQUIRE_POOL(pool);
     if (ebb_streams_driver_gone(&pool->streams))
         return EBB_OK;
-    await_ending_graphs(pool);
+    EBB_TRY(await_ending_graphs(pool));
     EBB_TRY(pool_enter_driver(pool, &guard));
     ebb_status status = trim(pool);
     ebb_driver_leave(&guard);

@@ -49,6 +49,7 @@ ebb_status ebb_scope_close(ebb_scope *scope)
     EBB_REQUIRE_POOL(pool);
     pool_lock(pool);
     scope->closed = scope->just_closed = true;
+    scope->awaits_close = false;
     pool_unlock(pool);
     return EBB_OK;
 }
@@ -88,7 +89,7 @@ ebb_status ebb_scopes_sweep(ebb_pool *pool, bool all)
     }
     pool_lock(pool);
     LIST_EACH(ebb_scope, scope, &pool->scopes, link) {
-        if (is_over(scope) && !has_spaces(scope)) {
+        if (is_over(scope) && !scope->awaits_close && !has_spaces(scope)) {
             list_remove(&scope->link);
             free(scope);
         }

@@ -55,12 +55,22 @@ static bool has_hope(const struct order *order)
     return fits || !known;
 }
 
+/* While a blocking stream captures, this is the one call on the legacy stream that does no harm. */
+static bool is_barred(const struct order *order)
+{
+    int capture;
+
+    return order->call.stream->kind != STREAM_CREATED &&
+           order->pool->device.driver->is_capturing(order->call.handle, &capture) != CU_OK;
+}
+
 static ebb_status borrow_from_streams(struct shortage *shortage)
 {
     struct order *order = shortage->order;
     ebb_pool *pool = order->pool;
 
-    if (!order->donor_home || pool->flags & EBB_POOL_NO_STREAM_WAITS || !has_hope(order))
+    if (!order->donor_home || pool->flags & EBB_POOL_NO_STREAM_WAITS || is_barred(order) ||
+        !has_hope(order))
         return EBB_OK;
     EACH_STREAM(other, &pool->streams) {
         bool borrowed = false;
@@ -79,7 +89,8 @@ static ebb_status spill(struct shortage *shortage)
 {
     struct order *order = shortage->order;
 
-    if (!order->pool->spill_bytes || order->address || order->kind > SPACE_LARGE)
+    if (!order->pool->spill_bytes || order->address || order->kind > SPACE_LARGE ||
+        !has_hope(order))
         return EBB_OK;
     return ebb_order_miss(order, order->kind == SPACE_SMALL ? SPACE_HOST_SMALL : SPACE_HOST_LARGE);
 }
@@ -109,6 +120,17 @@ static uint64_t pending_progress(ebb_pool *pool, uint64_t ticket)
     return progress;
 }
 
+static bool has_stranded_memory(ebb_pool *pool)
+{
+    bool stranded = false;
+
+    pool_lock(pool);
+    EACH_STREAM(stream, &pool->streams)
+        stranded |= stream_is_stranded(stream) && ebb_pending_bytes(pool, stream);
+    pool_unlock(pool);
+    return stranded;
+}
+
 static ebb_status wait_for_fences(struct shortage *shortage)
 {
     static const resort_fn retries[] = {try_again, try_other_class, release_unusable, spill};
@@ -119,8 +141,8 @@ static ebb_status wait_for_fences(struct shortage *shortage)
 
     if (!has_hope(order))
         return EBB_OK;
-    if (order->call.capture == CU_CAPTURE_NONE)
-        EBB_TRY(ebb_settle_if_no_graphs(pool));
+    if (order->call.capture == CU_CAPTURE_NONE && has_stranded_memory(pool))
+        EBB_TRY(ebb_streams_settle(&pool->streams));
     for (uint64_t tried_at = UINT64_MAX;;) {
         EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
         uint64_t progress = pending_progress(pool, ticket);

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-enum { PAGE_ALIGNMENT = 4096 };
-
 static ebb_status adopt(struct order *order, uintptr_t base, size_t bytes, struct fences fences,
                         bool *adopted)
 {
@@ -41,38 +39,52 @@ static bool has_room(const ebb_pool *pool, size_t bytes)
     return pool->ledger.now.held_bytes + bytes <= pool->ledger.now.limit_bytes;
 }
 
-ebb_status ebb_order_acquire(struct order *order)
+static ebb_status acquire(struct order *order, size_t bytes, bool *misaligned)
 {
     ebb_pool *pool = order->pool;
     const ebb_source *source = &pool->source;
-    size_t padding = source->no_split ? 0 : order->alignment - BLOCK_UNIT;
-    size_t bytes = round_up(order->span, source->segment_bytes);
     struct fences fences = {0};
+    ebb_status status = EBB_OK;
     bool adopted = false;
 
-    /* Allocators give page alignment in practice, so only more than that is padded for. */
-    if (padding >= PAGE_ALIGNMENT)
-        bytes = round_up(order->span + padding, source->segment_bytes);
     pool_lock(pool);
     bool fits = has_room(pool, bytes);
     pool_unlock(pool);
     void *memory = fits ? source->acquire(source->context, bytes, order->call.handle) : NULL;
     if (!memory)
         return EBB_OK;
+    uintptr_t base = (uintptr_t)memory;
+    *misaligned =
+        base % BLOCK_UNIT == 0 && align_up(base, order->alignment) + order->span > base + bytes;
 
     /* The source may have served it in the stream's order, from memory with work pending. */
-    ebb_status status = EBB_OK;
     if (order->call.stream && order->call.capture == CU_CAPTURE_NONE)
         status = ebb_fence(&pool->streams, &order->call, &fences);
     pthread_mutex_lock(&pool->slow_lock);
     pool_lock(pool);
-    if (status == EBB_OK && has_room(pool, bytes))
-        status = adopt(order, (uintptr_t)memory, bytes, fences, &adopted);
+    if (status == EBB_OK && !*misaligned && has_room(pool, bytes))
+        status = adopt(order, base, bytes, fences, &adopted);
     pool_unlock(pool);
     pthread_mutex_unlock(&pool->slow_lock);
     if (!adopted)
         source->release(source->context, memory, bytes);
     return status;
+}
+
+ebb_status ebb_order_acquire(struct order *order)
+{
+    const ebb_source *source = &order->pool->source;
+    bool misaligned = false;
+
+    /* Most allocators align to far more than they have to, so padding is only a second try. */
+    EBB_TRY(acquire(order, round_up(order->span, source->segment_bytes), &misaligned));
+    if (!misaligned)
+        return EBB_OK;
+    if (source->no_split)
+        return ebb_fail(EBB_ERR_UNSUPPORTED, "the foreign allocator does not align to %zu bytes",
+                        order->alignment);
+    size_t padded = order->span + order->alignment - BLOCK_UNIT;
+    return acquire(order, round_up(padded, source->segment_bytes), &misaligned);
 }
 
 void ebb_source_reap(ebb_pool *pool)

@@ -64,8 +64,19 @@ static ebb_status add_entry(struct stream_table *table, cu_id id, cu_stream hand
     return EBB_OK;
 }
 
+static ebb_status add_default_stream(struct stream_table *table, int device, cu_context context,
+                                     struct stream **out)
+{
+    EBB_TRY(add_entry(table, BUILT_IN_ID, NULL, STREAM_DEFAULT, context, out));
+    (*out)->long_lived = true;
+    table->default_streams[device] = *out;
+    return EBB_OK;
+}
+
 ebb_status ebb_streams_init(struct stream_table *table, const struct device *device)
 {
+    struct stream *legacy;
+
     table->device = device;
     table->ticket = 1;
     table->end = 1;
@@ -73,9 +84,7 @@ ebb_status ebb_streams_init(struct stream_table *table, const struct device *dev
     table->streams = ebb_host_map(TABLE_BYTES);
     if (!table->streams)
         return ebb_fail_host();
-    EBB_TRY(add_entry(table, BUILT_IN_ID, NULL, STREAM_DEFAULT, device->context,
-                      &table->default_stream));
-    table->default_stream->long_lived = true;
+    EBB_TRY(add_default_stream(table, device->ordinal, device->context, &legacy));
     return add_entry(table, BUILT_IN_ID, NULL, STREAM_CONTEXT, device->context,
                      &table->context_stream);
 }
@@ -96,13 +105,13 @@ void ebb_streams_destroy(struct stream_table *table)
     for (unsigned index = 1; index < table->end; index++) {
         struct stream *stream = table->streams[index];
         destroy_events(driver, stream);
-        if (stream == table->default_stream && stream->handle)
+        if (stream->kind == STREAM_DEFAULT && stream->handle)
             driver->stream_destroy(stream->handle);
         pthread_mutex_destroy(&stream->event_lock);
         free(stream);
     }
     for (int device = 0; device < EBB_MAX_DEVICES; device++)
-        if (table->peer_contexts[device])
+        if (table->default_streams[device] && device != table->device->ordinal)
             driver->primary_release(device);
     ebb_host_unmap(table->streams, TABLE_BYTES);
     pthread_mutex_destroy(&table->lock);
@@ -126,6 +135,16 @@ void ebb_stream_retire(struct stream_table *table, struct stream *stream,
     pthread_mutex_unlock(&table->lock);
 }
 
+void ebb_stream_end_promise(struct stream_table *table, struct stream *stream)
+{
+    pthread_mutex_lock(&table->lock);
+    /* A stand-in has had real frees by now, which the handle's next stream must not inherit. */
+    if (stream->id & STAND_IN_BIT)
+        stream->id = STAND_IN_BIT | stream->index;
+    stream->users--;
+    pthread_mutex_unlock(&table->lock);
+}
+
 static bool try_acquire(struct stream *stream, cu_id id)
 {
     if (!stream || stream->id != id)
@@ -140,7 +159,7 @@ static bool try_acquire(struct stream *stream, cu_id id)
 static struct stream *find_promised(struct stream_table *table, cu_stream handle)
 {
     EACH_STREAM(stream, table)
-        if (stream->long_lived && stream->handle == handle && stream != table->default_stream)
+        if (stream->long_lived && stream->handle == handle && stream->kind == STREAM_CREATED)
             return stream;
     return NULL;
 }
@@ -248,20 +267,25 @@ static ebb_status enter_in_context(struct stream_table *table, cu_context contex
     return status;
 }
 
-static ebb_status primary_context(struct stream_table *table, int device, cu_context *out)
+/* The entry for the legacy stream of a device's primary context, which it retains. */
+static ebb_status default_stream_of(struct stream_table *table, int device, struct stream **out)
 {
     const struct driver *driver = table->device->driver;
-    cu_result result = CU_OK;
+    ebb_status status = EBB_OK;
+    cu_context context;
 
-    *out = table->device->context;
-    if (device == table->device->ordinal)
+    if ((*out = table->default_streams[device]))
         return EBB_OK;
+    EBB_TRY(ebb_driver_status(driver, driver->primary_retain(&context, device),
+                              "cuDevicePrimaryCtxRetain"));
     pthread_mutex_lock(&table->lock);
-    *out = table->peer_contexts[device];
-    if (!*out && (result = driver->primary_retain(out, device)) == CU_OK)
-        table->peer_contexts[device] = *out;
+    bool is_new = !(*out = table->default_streams[device]);
+    if (is_new)
+        status = add_default_stream(table, device, context, out);
     pthread_mutex_unlock(&table->lock);
-    return ebb_driver_status(driver, result, "cuDevicePrimaryCtxRetain");
+    if (!is_new || status != EBB_OK)
+        driver->primary_release(device);
+    return status;
 }
 
 /* A default handle means a stream of the current context if that is on `device`. */
@@ -277,12 +301,11 @@ static ebb_status enter_implicit(struct stream_table *table, int device, struct 
     else if (context)
         EBB_TRY(
             ebb_driver_status(driver, driver->context_device(&current_device), "cuCtxGetDevice"));
+    EBB_TRY(default_stream_of(table, device, &call->stream));
     if (current_device != device)
-        EBB_TRY(primary_context(table, device, &context));
-
-    if (context != table->device->context || call->handle == CU_PER_THREAD_STREAM)
+        context = call->stream->context;
+    if (context != call->stream->context || call->handle == CU_PER_THREAD_STREAM)
         return enter_in_context(table, context, call);
-    call->stream = table->default_stream;
     return EBB_OK;
 }
 
@@ -313,17 +336,25 @@ ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream ha
 ebb_status ebb_stream_reenter(struct stream_table *table, struct stream *stream,
                               struct stream_call *call)
 {
-    if (stream->kind == STREAM_CREATED)
-        return ebb_stream_enter(table, table->device->ordinal, stream->handle, call);
     *call = (struct stream_call){.stream = stream};
     if (stream->kind == STREAM_DEFAULT)
         return EBB_OK;
     call->handle = stream->handle;
+    if (stream->kind == STREAM_CREATED) {
+        /* No id is asked for: the stream's own thread may begin a capture at any moment. */
+        if (query_capture(table->device->driver, call) == CU_OK &&
+            call->capture == CU_CAPTURE_NONE && !(stream->id & STAND_IN_BIT))
+            return EBB_OK;
+        return ebb_stream_enter(table, table->device->ordinal, stream->handle, call);
+    }
+    if (call->handle != CU_PER_THREAD_STREAM)
+        return EBB_OK;
     EBB_TRY(enter_in_context(table, stream->context, call));
-    if (call->stream != stream && !pthread_equal(stream->thread, pthread_self())) {
-        /* Another thread's own stream has no handle here. */
+    bool is_ours = call->stream == stream || (pthread_equal(stream->thread, pthread_self()) &&
+                                              (stream->id | call->stream->id) & STAND_IN_BIT);
+    if (!is_ours) {
         stream_leave(call);
-        *call = (struct stream_call){.stream = table->context_stream};
+        *call = (struct stream_call){.stream = stream, .context_wide = true};
     }
     return EBB_OK;
 }

@@ -49,8 +49,8 @@ struct epoch {
 
 enum stream_kind {
     STREAM_CREATED,
-    STREAM_DEFAULT,  /* the legacy stream of the pool's context, fenced through a proxy */
-    STREAM_IMPLICIT, /* a per-thread stream, or the legacy stream of another context */
+    STREAM_DEFAULT,  /* the legacy stream of a primary context, fenced through a proxy */
+    STREAM_IMPLICIT, /* a per-thread stream, or the legacy stream of any other context */
     STREAM_CONTEXT,  /* every stream of the pool's context */
 };
 
@@ -71,8 +71,8 @@ struct stream {
     _Atomic uint64_t oldest_pending;
     uint64_t open_ticket; /* where the unsealed epoch began */
     uint64_t latest_ticket;
-    uint64_t seen_ticket; /* latest_ticket at the last sweep */
-    bool unrecorded;      /* no event follows the latest free yet */
+    uint64_t seen_ticket;   /* latest_ticket at the last sweep */
+    atomic_bool unrecorded; /* no event follows the latest free yet */
     atomic_uint parked;
     unsigned next_slot;
     uint64_t front_hits;
@@ -92,13 +92,12 @@ struct stream_table {
     struct stream **streams; /* by index, from 1; never moves */
     atomic_uint end;         /* one past the last index */
     atomic_uint in_use;
-    struct stream *default_stream;
+    _Atomic(struct stream *) default_streams[EBB_MAX_DEVICES];
     struct stream *context_stream;
     /* Caches that are read without a lock. An entry is checked before it is believed. */
     _Atomic(struct stream *) by_handle[STREAM_CACHE_SLOTS];
     _Atomic(struct stream *) by_id[STREAM_CACHE_SLOTS];
     pthread_mutex_t lock; /* for giving out and retiring entries */
-    cu_context peer_contexts[EBB_MAX_DEVICES];
 };
 
 #define EACH_STREAM(item, table)                                                                   \
@@ -114,6 +113,7 @@ struct stream_call {
     cu_stream handle;
     int capture; /* CU_CAPTURE_* */
     bool counted;
+    bool context_wide; /* it has no handle here, so a fence goes behind its whole context */
 };
 
 ebb_status ebb_streams_init(struct stream_table *table, const struct device *device);
@@ -140,6 +140,9 @@ static inline void stream_leave(struct stream_call *call)
         atomic_fetch_sub_explicit(&call->stream->users, 1, memory_order_release);
 }
 
+/* Drops the count that a long-lived promise had. */
+void ebb_stream_end_promise(struct stream_table *table, struct stream *stream);
+
 /* True once the driver has shut down, as it does at exit. */
 bool ebb_streams_driver_gone(const struct stream_table *table);
 
@@ -162,7 +165,8 @@ static inline uint64_t stream_take_ticket(struct stream_table *table, struct str
         if (stream->oldest_pending == NO_TICKET)
             stream->oldest_pending = ticket;
     }
-    stream->unrecorded = !recorded;
+    if (!recorded)
+        atomic_store_explicit(&stream->unrecorded, true, memory_order_release);
     stream->latest_ticket = ticket;
     return ticket;
 }
@@ -170,6 +174,7 @@ static inline uint64_t stream_take_ticket(struct stream_table *table, struct str
 /*
  * Puts a fence behind the work queued so far, and returns with the stream's `lock` held, so that
  * a free can go on to park its block. On failure the lock is not held.
+ * The stream must not be capturing.
  */
 ebb_status ebb_fence_and_lock(struct stream_table *table, const struct stream_call *call,
                               uint64_t *ticket);
@@ -178,8 +183,14 @@ ebb_status ebb_fence_and_lock(struct stream_table *table, const struct stream_ca
 ebb_status ebb_fence(struct stream_table *table, const struct stream_call *call,
                      struct fences *fences);
 
-/* Ends the open epoch, recording its event if need be. The stream must not be capturing. */
-ebb_status ebb_stream_seal(struct stream_table *table, const struct stream_call *call);
+/* Adds a fence that the stream, which is capturing, will record when it is next seen. */
+void ebb_fence_owe(struct stream_table *table, struct stream *stream, struct fences *fences);
+
+/* After a fence on another thread's stream: owes it, if a capture may have swallowed it. */
+void ebb_fence_recheck(struct stream_table *table, struct stream *stream);
+
+/* Ends the open epoch, recording its event if need be. The stream has to exist. */
+ebb_status ebb_stream_seal(struct stream_table *table, struct stream *stream);
 
 struct poll {
     bool patient;   /* wait for a stream that another thread is recording on */
@@ -194,7 +205,16 @@ ebb_status ebb_streams_poll(struct stream_table *table, struct poll how);
 ebb_status ebb_stream_wait_for(struct stream_table *table, const struct stream_call *call,
                                struct stream *other, uint64_t *ticket);
 
-/* Puts a context-wide fence behind frees that no event can follow otherwise. */
+/* It owes a fence, and may no longer exist. */
+static inline bool stream_is_stranded(const struct stream *stream)
+{
+    return stream->unrecorded && !stream->long_lived;
+}
+
+/* Synchronises the context of every stream in the table. */
+ebb_status ebb_streams_synchronize(struct stream_table *table);
+
+/* Puts a context-wide fence behind the stranded streams, which breaks any capture. */
 ebb_status ebb_streams_settle(struct stream_table *table);
 
 /* ---- sets of fences ---- */

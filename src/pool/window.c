@@ -132,8 +132,17 @@ static bool is_in_the_way(const struct order *order, const struct range *range)
 {
     if (range->kind != RANGE_FREE)
         return range->kind == RANGE_STALE;
-    struct fences pending = ebb_fences_pending(&order->pool->streams, range->fences);
-    return pending.ticket != CAPTIVE && !fences_are_only(&pending, order->home);
+    EACH_MAPPING(mapping, range) {
+        struct fences fences = range->fences;
+
+        if (mapping_end(mapping) <= order->address || mapping->addr >= order->address + order->span)
+            continue;
+        fences.ticket = min_size(fences.ticket, mapping->stamp);
+        fences = ebb_fences_pending(&order->pool->streams, fences);
+        if (!fences_are_only(&fences, order->home))
+            return true;
+    }
+    return false;
 }
 
 ebb_status ebb_window_at(const struct order *order, struct window *out)

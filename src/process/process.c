@@ -97,6 +97,8 @@ static ebb_status close_pool(ebb_pool *pool)
 {
     EBB_REQUIRE_POOL(pool);
     EBB_TRY(ebb_pool_empty(pool));
+    if (pool == shared_pools[pool->device.ordinal])
+        shared_pools[pool->device.ordinal] = NULL;
     pthread_mutex_lock(&list_lock);
     list_remove(&pool->process_link);
     pthread_mutex_unlock(&list_lock);
@@ -242,11 +244,7 @@ ebb_status ebb_shutdown_device(int device)
 {
     ebb_pool *pool = ebb_device_pool_if_any(device);
 
-    if (!pool)
-        return EBB_OK;
-    EBB_TRY(close_pool(pool));
-    shared_pools[device] = NULL;
-    return EBB_OK;
+    return pool ? close_pool(pool) : EBB_OK;
 }
 
 ebb_status ebb_shutdown(void)
