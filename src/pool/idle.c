@@ -1,6 +1,8 @@
 /* Finds mappings that no block touches, and makes them stale. */
 #include "pool/pool.h"
 
+#include <string.h>
+
 /* Hits get the lock back after so many steps. */
 enum { STEPS_PER_LOCK = 32 };
 
@@ -75,7 +77,12 @@ static ebb_status step(struct sweep *sweep, struct range **range, uintptr_t *at)
     if (!is_idle(*range, mapping, &fences))
         return EBB_OK;
     fences = ebb_fences_pending(&pool->streams, mapping_fences(mapping, fences));
-    if (is_due(sweep, mapping, &fences)) {
+    if (extent->space->scope->asleep && !mapping->chunk) {
+        EBB_TRY(ebb_ranges_reserve(&pool->ranges, 2));
+        ebb_dormant_forget(retire(*range, mapping, fences));
+        *range = NULL;
+    } else if ((!extent->space->scope->asleep || sweep->rule.tag) &&
+               is_due(sweep, mapping, &fences)) {
         EBB_TRY(ebb_ranges_reserve(&pool->ranges, 2));
         *range = retire(*range, mapping, fences);
         sweep->retired_bytes += mapping->bytes;
@@ -86,7 +93,10 @@ static ebb_status step(struct sweep *sweep, struct range **range, uintptr_t *at)
 
 static bool wants_more(const struct sweep *sweep, const struct extent *extent, uintptr_t at)
 {
-    return at < extent->base + extent->bytes && scope_yields_chunks(extent->space->scope) &&
+    const ebb_scope *scope = extent->space->scope;
+
+    return at < extent->base + extent->bytes && !scope_keeps_backed(scope) &&
+           (!sweep->rule.tag || strcmp(sweep->rule.tag, scope->tag) == 0) &&
            (!sweep->rule.device_bytes || sweep->retired_bytes < sweep->rule.device_bytes);
 }
 

@@ -6,6 +6,7 @@ library_sources += files(
   'check.c',
   'chunk.c',
   'device.c',
+  'dormant.c',
   'explain.c',
   'export.c',
   'fence.c',

@@ -48,6 +48,7 @@ static void init_fields(ebb_pool *pool, const ebb_pool_options *options)
     pool->ledger.now.limit_bytes = options->limit_bytes;
     pool->peers = (uint64_t)1 << pool->device.ordinal;
     pool->base_scope.pool = pool;
+    pool->base_scope.is_default = true;
     pool->default_scope = &pool->base_scope;
     pthread_mutex_init(&pool->slow_lock, NULL);
     pthread_mutexattr_init(&spinning);
@@ -127,15 +128,19 @@ ebb_status ebb_pool_empty(ebb_pool *pool)
     if (ebb_streams_driver_gone(&pool->streams))
         return EBB_OK;
     EBB_TRY(quiesce(pool));
+    struct extension *extension = pool->extension;
+    /* Blocks end even if that fails, as those that sleep may have lost their contents. */
+    ebb_status status = extension ? extension->empty(extension) : EBB_OK;
     pool_lock(pool);
     ebb_captures_sweep(pool, true);
     for (size_t i = 0; i < pool->index.extent_count; i++)
         end_all_blocks(pool, pool->index.extents[i]);
     LIST_EACH(ebb_scope, scope, &pool->scopes, link) {
         scope->awaits_close |= !scope->closed;
-        scope->closed = true;
+        scope->closed = !scope->is_default;
     }
     pool_unlock(pool);
+    EBB_TRY(status);
     EBB_TRY(ebb_pool_trim(pool));
 
     pool_lock(pool);
@@ -148,7 +153,11 @@ ebb_status ebb_pool_empty(ebb_pool *pool)
 
 void ebb_pool_close(ebb_pool *pool)
 {
+    struct extension *extension = pool->extension;
+
     ebb_worker_stop(pool);
+    if (extension)
+        extension->close(extension);
     /* Spaces outlive the last trim only if they were on a source, or the driver is gone. */
     EACH_SPACE(space, pool)
         ebb_space_destroy(space);

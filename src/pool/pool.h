@@ -42,6 +42,8 @@ struct ebb_scope {
     bool awaits_close; /* a destroy has closed it, and may fail: its user still has the handle */
     bool just_closed;  /* by its user, whose graphs are then likely to end too */
     bool asleep;
+    bool is_default; /* the pool's or a tag's own: nobody has its handle, and it never ends */
+    bool frugal;     /* backs only the granules that a block needs, and not their whole cell */
     size_t blocks;
     size_t graphs;                 /* captured in it, and still alive */
     const struct capture *made_by; /* if it is a living capture's own */
@@ -89,6 +91,13 @@ struct worker {
     bool stopping;
 };
 
+/* What a layer above keeps for a pool. The pool calls it with no lock held. */
+struct extension {
+    void (*maintain)(struct extension *self);    /* only in a pool with no thread */
+    ebb_status (*empty)(struct extension *self); /* just before every block is ended */
+    void (*close)(struct extension *self);
+};
+
 struct ebb_pool {
     struct device device;
     uint64_t flags;
@@ -98,6 +107,7 @@ struct ebb_pool {
     ebb_source source;
     ebb_owner *default_owner;
     _Atomic(ebb_scope *) default_scope; /* for requests that name none; it must never end */
+    _Atomic(struct extension *) extension;
     atomic_bool forked;
     struct stream_table streams;
 
@@ -235,7 +245,7 @@ ebb_status ebb_pool_lookup(ebb_pool *pool, const void *ptr, ebb_block_info *out)
 
 /* ---- scope.c ---- */
 
-/* Needs `lock`. */
+/* Needs `lock`. The scope is asleep if others with its tag are. */
 ebb_status ebb_scope_new(ebb_pool *pool, uint64_t flags, const char *tag, ebb_scope **out);
 
 /* Frees what closed scopes no longer use, and with `all` any unused addresses. Needs slow_lock. */
@@ -274,15 +284,28 @@ ebb_status ebb_chunk_grant_access(ebb_pool *pool, uintptr_t addr, size_t bytes);
 /* How many more bytes of device memory the limit and the card allow. */
 ebb_status ebb_chunk_budget(ebb_pool *pool, size_t *out);
 
+/* ---- dormant.c: mappings of sleeping scopes; need what chunk.c does ---- */
+
+/* Takes the chunk from under a mapping that no queued work uses. The addresses keep their ranges.
+ */
+ebb_status ebb_mapping_evict(const struct extent *extent, struct mapping *mapping);
+
+/* Puts a new chunk under it. The caller has checked the budget, and grants access. */
+ebb_status ebb_mapping_restore(const struct extent *extent, struct mapping *mapping);
+
+/* Makes a stale range with no chunk bare. Needs slow_lock and `lock`. */
+void ebb_dormant_forget(struct range *stale);
+
 /* ---- idle.c; needs slow_lock, and not `lock` ---- */
 
 struct idle_rule {
     bool ready_only;     /* leave what still has work pending */
     bool by_age;         /* leave what has not idled for the release delay */
     size_t device_bytes; /* if not 0: only device memory, and stop after this much */
+    const char *tag;     /* if not NULL: only its scopes, and their chunks even in their sleep */
 };
 
-/* Makes idle mappings stale. */
+/* Makes idle mappings stale, or bare if their memory has gone to sleep. */
 ebb_status ebb_retire_idle(ebb_pool *pool, struct idle_rule rule);
 
 /* ---- release.c ---- */

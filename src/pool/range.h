@@ -319,6 +319,7 @@ void ebb_extent_set_mapping(struct extent *extent, const struct mapping *where,
 
 /* These call the driver, so they take `lock` themselves. */
 ebb_status ebb_space_reserve(struct space *space, size_t at_least);
+ebb_status ebb_space_reserve_between(struct space *space, size_t at_least, size_t bytes);
 ebb_status ebb_space_unreserve_unused(struct space *space);
 
 #endif

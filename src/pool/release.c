@@ -252,6 +252,10 @@ ebb_status ebb_pool_maintain(ebb_pool *pool)
     EBB_TRY(pool_enter_driver(pool, &guard));
     ebb_status status = maintain(pool);
     ebb_driver_leave(&guard);
+
+    struct extension *extension = pool->extension;
+    if (extension && pool->flags & EBB_POOL_NO_THREAD)
+        extension->maintain(extension);
     return status;
 }
 

@@ -3,8 +3,17 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define KNOWN_FLAGS (EBB_SCOPE_KEEP_BACKED | EBB_SCOPE_SHARED_BY_GRAPHS | EBB_SCOPE_HOST)
+
+static bool tag_is_asleep(ebb_pool *pool, const char *tag)
+{
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link)
+        if (strcmp(scope->tag, tag) == 0)
+            return scope->asleep;
+    return false;
+}
 
 ebb_status ebb_scope_new(ebb_pool *pool, uint64_t flags, const char *tag, ebb_scope **out)
 {
@@ -16,6 +25,7 @@ ebb_status ebb_scope_new(ebb_pool *pool, uint64_t flags, const char *tag, ebb_sc
     scope->id = ++pool->last_scope_id;
     scope->flags = flags;
     (void)snprintf(scope->tag, sizeof scope->tag, "%s", tag ? tag : "");
+    scope->asleep = *scope->tag && tag_is_asleep(pool, scope->tag);
     list_append(&pool->scopes, &scope->link);
     *out = scope;
     return EBB_OK;
@@ -37,7 +47,8 @@ ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options, eb
     if (known.tag)
         EBB_TRY(ebb_check_name(known.tag, "tag"));
     pool_lock(pool);
-    ebb_status status = ebb_scope_new(pool, known.flags, known.tag, out);
+    const ebb_scope *usual = pool->default_scope;
+    ebb_status status = ebb_scope_new(pool, known.flags, known.tag ? known.tag : usual->tag, out);
     pool_unlock(pool);
     return status;
 }
@@ -79,7 +90,7 @@ ebb_status ebb_scopes_sweep(ebb_pool *pool, bool all)
         bool over = is_over(space->scope);
         pool_unlock(pool);
         /* An open scope keeps its addresses, as its user may allocate at them again. */
-        if (!over && !(all && space->scope == &pool->base_scope))
+        if (!over && !(all && space->scope->is_default))
             continue;
         EBB_TRY(ebb_space_unreserve_unused(space));
         pool_lock(pool);

@@ -116,7 +116,7 @@ static size_t wished_bytes(const struct space *space, size_t at_least)
     return round_up(bytes, pool->ledger.now.chunk_bytes);
 }
 
-ebb_status ebb_space_reserve(struct space *space, size_t at_least)
+ebb_status ebb_space_reserve_between(struct space *space, size_t at_least, size_t bytes)
 {
     ebb_pool *pool = space->pool;
     const struct driver *driver = pool->device.driver;
@@ -124,8 +124,6 @@ ebb_status ebb_space_reserve(struct space *space, size_t at_least)
     cu_result result;
     cu_ptr base;
 
-    at_least = round_up(at_least, pool->ledger.now.chunk_bytes);
-    size_t bytes = wished_bytes(space, at_least);
     while ((result = driver->address_reserve(&base, bytes, pool->device.granularity, 0, 0)) !=
            CU_OK) {
         if (bytes == at_least)
@@ -140,6 +138,12 @@ ebb_status ebb_space_reserve(struct space *space, size_t at_least)
     if (status != EBB_OK)
         driver->address_free(base, bytes);
     return status;
+}
+
+ebb_status ebb_space_reserve(struct space *space, size_t at_least)
+{
+    at_least = round_up(at_least, space->pool->ledger.now.chunk_bytes);
+    return ebb_space_reserve_between(space, at_least, wished_bytes(space, at_least));
 }
 
 ebb_status ebb_space_unreserve_unused(struct space *space)

@@ -1,0 +1,68 @@
+/*
+ * ebballoc: giving tagged memory back to the driver for a while, and keeping its addresses.
+ *
+ * A NULL `pool` means the process-wide pools of all devices.
+ */
+#ifndef EBBALLOC_SLEEP_H
+#define EBBALLOC_SLEEP_H
+
+#include <ebballoc/ebballoc.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * From now on, and on every thread, gives `tag` to the blocks that name no scope, and to new
+ * scopes and buffers that name no tag. A NULL `tag` ends that. With a NULL `pool` it makes no
+ * driver call, and also reaches pools that are made later.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_set_tag(ebb_pool *pool, const char *tag);
+
+enum ebb_sleep_flags {
+    /* Save nothing. After the wake the contents are undefined. */
+    EBB_SLEEP_DISCARD = 1 << 0,
+};
+
+/**
+ * Waits for the work queued on every stream, copies the tag's memory to the host, and gives it
+ * back to the driver. Until the wake, its blocks can be freed, but no work may touch them and
+ * nothing can be allocated under the tag. Like cudaFree, it is illegal beside a capture.
+ *
+ * Does no harm if the tag is asleep. Returns EBB_ERR_STATE for a pinned or exported block,
+ * EBB_ERR_HOST_MEMORY if the copy has no room, and EBB_ERR_INVALID for an unknown tag.
+ * After a failure the tag is awake and intact, unless even undoing the sleep failed: then it is
+ * asleep, with nothing lost, and the message says so.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_sleep(ebb_pool *pool, const char *tag, uint64_t flags);
+
+enum ebb_wake_flags {
+    /* Keep the pinned host memory for the next sleep. A wake without this flag frees it. */
+    EBB_WAKE_KEEP_HOST = 1 << 0,
+};
+
+/**
+ * Backs the same addresses again and restores their contents. Any stream can use them at once.
+ *
+ * Does no harm if the tag is awake. If memory is short it uses idle chunks and asks the pressure
+ * callbacks, and then returns EBB_ERR_NO_MEMORY. After any failure the tag is asleep and intact.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_wake(ebb_pool *pool, const char *tag, uint64_t flags);
+
+typedef struct ebb_tag_info {
+    size_t struct_size;
+    size_t live_bytes;
+    size_t held_bytes;   /* device memory under its addresses */
+    size_t asleep_bytes; /* what a wake needs */
+    size_t host_bytes;   /* pinned for its contents, or kept for its next sleep */
+    bool asleep;
+} ebb_tag_info;
+
+EBB_API EBB_NODISCARD ebb_status ebb_describe_tag(ebb_pool *pool, const char *tag,
+                                                  ebb_tag_info *out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,78 @@
+/* Waits for all queued work, as nobody has said which streams use a tag's live blocks. */
+#include "elastic/tag.h"
+
+/* The pool may ask only about streams that are promised to exist, as PyTorch's are. */
+static ebb_status refuse_captures(ebb_pool *pool)
+{
+    const struct driver *driver = pool->device.driver;
+
+    EACH_STREAM(stream, &pool->streams) {
+        int capture = CU_CAPTURE_NONE;
+        cu_result result = CU_OK;
+
+        pthread_mutex_lock(&stream->event_lock);
+        if (stream->kind == STREAM_CREATED && stream->long_lived)
+            result = driver->is_capturing(stream->handle, &capture);
+        pthread_mutex_unlock(&stream->event_lock);
+        EBB_TRY(ebb_driver_status(driver, result, "cuStreamIsCapturing"));
+        if (capture != CU_CAPTURE_NONE)
+            return ebb_fail(EBB_ERR_STATE, "a stream is capturing a graph");
+    }
+    return EBB_OK;
+}
+
+static ebb_status await_event(ebb_pool *pool, cu_context context, cu_event event)
+{
+    const struct driver *driver = pool->device.driver;
+    struct wait wait = pool_wait(pool);
+    cu_result result;
+
+    EBB_TRY(ebb_driver_status(driver, driver->context_record_event(context, event),
+                              "cuCtxRecordEvent"));
+    while ((result = driver->event_query(event)) == CU_ERR_NOT_READY)
+        EBB_TRY(ebb_wait_pause(&wait, "queued work"));
+    return ebb_driver_status(driver, result, "cuEventQuery");
+}
+
+/* `context` is current. */
+static ebb_status await_context(ebb_pool *pool, cu_context context)
+{
+    const struct driver *driver = pool->device.driver;
+    cu_event event;
+
+    if (!driver->context_record_event)
+        return ebb_driver_status(driver, driver->context_synchronize(), "cuCtxSynchronize");
+    EBB_TRY(ebb_driver_status(driver, driver->event_create(&event, CU_EVENT_NO_TIMING),
+                              "cuEventCreate"));
+    ebb_status status = await_event(pool, context, event);
+    driver->event_destroy(event);
+    return status;
+}
+
+static ebb_status await_device(ebb_pool *pool, int device)
+{
+    const struct driver *driver = pool->device.driver;
+    struct driver_guard guard;
+    cu_context context;
+
+    EBB_TRY(ebb_driver_status(driver, driver->primary_retain(&context, device),
+                              "cuDevicePrimaryCtxRetain"));
+    ebb_status status = ebb_driver_enter(driver, context, &guard);
+    if (status == EBB_OK) {
+        status = await_context(pool, context);
+        ebb_driver_leave(&guard);
+    }
+    driver->primary_release(device);
+    return status;
+}
+
+ebb_status ebb_await_all_work(ebb_pool *pool)
+{
+    EBB_TRY(refuse_captures(pool));
+    pthread_mutex_lock(&pool->slow_lock);
+    uint64_t devices = pool->peers;
+    pthread_mutex_unlock(&pool->slow_lock);
+    for (; devices; devices &= devices - 1)
+        EBB_TRY(await_device(pool, __builtin_ctzll(devices)));
+    return EBB_OK;
+}

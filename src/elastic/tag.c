@@ -1,0 +1,211 @@
+/* Finds tags and their memory. */
+#include "elastic/tag.h"
+
+#include "pool/front.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool has_tag(const ebb_scope *scope, const char *name)
+{
+    return strcmp(scope->tag, name) == 0;
+}
+
+static bool is_in_use(ebb_pool *pool, const char *name)
+{
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link)
+        if (has_tag(scope, name))
+            return true;
+    return false;
+}
+
+static ebb_status find_or_add(struct elastic *elastic, const char *name, bool even_if_unused,
+                              struct tag **out)
+{
+    ebb_pool *pool = elastic->pool;
+
+    LIST_EACH(struct tag, tag, &elastic->tags, link)
+        if (has_tag(tag->scope, name))
+            *out = tag;
+    if (*out || !(even_if_unused || is_in_use(pool, name)))
+        return EBB_OK;
+    struct tag *tag = ebb_host_alloc(1, sizeof *tag);
+    ebb_status status = tag ? ebb_scope_new(pool, 0, name, &tag->scope) : ebb_fail_host();
+    if (status != EBB_OK) {
+        free(tag);
+        return status;
+    }
+    tag->pool = pool;
+    tag->scope->is_default = true;
+    tag->stash.driver = pool->device.driver;
+    list_append(&elastic->tags, &tag->link);
+    *out = tag;
+    return EBB_OK;
+}
+
+ebb_status ebb_tag_get(struct elastic *elastic, const char *name, bool even_if_unused,
+                       struct tag **out)
+{
+    *out = NULL;
+    pool_lock(elastic->pool);
+    ebb_status status = find_or_add(elastic, name, even_if_unused, out);
+    pool_unlock(elastic->pool);
+    return status;
+}
+
+static ebb_status add_to_set(ebb_pool *pool, const char *name, struct tag_set *set)
+{
+    struct elastic *elastic;
+    struct tag *tag;
+
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(ebb_elastic_of(pool, &elastic));
+    EBB_TRY(ebb_tag_get(elastic, name, false, &tag));
+    if (tag)
+        set->tags[set->count++] = tag;
+    return EBB_OK;
+}
+
+ebb_status ebb_tags_find(ebb_pool *pool, const char *name, struct tag_set *out)
+{
+    EBB_TRY(ebb_check_name(name, "tag"));
+    out->count = 0;
+    if (pool)
+        EBB_TRY(add_to_set(pool, name, out));
+    for (int device = 0; !pool && device < EBB_MAX_DEVICES; device++) {
+        ebb_pool *shared = ebb_device_pool_if_any(device);
+
+        if (shared)
+            EBB_TRY(add_to_set(shared, name, out));
+    }
+    if (!out->count)
+        return ebb_fail(EBB_ERR_INVALID, "nothing in the pool has the tag \"%s\"", name);
+    return EBB_OK;
+}
+
+ebb_status ebb_tag_make_default(struct elastic *elastic, const char *name)
+{
+    struct tag *tag = NULL;
+
+    if (name)
+        EBB_TRY(ebb_tag_get(elastic, name, true, &tag));
+    elastic->pool->default_scope = tag ? tag->scope : &elastic->pool->base_scope;
+    return EBB_OK;
+}
+
+void ebb_tag_set_asleep(struct tag *tag, bool asleep)
+{
+    ebb_pool *pool = tag->pool;
+
+    /* No miss may be under way in the scopes, and no front may hand out their blocks. */
+    pthread_mutex_lock(&pool->slow_lock);
+    pool_lock(pool);
+    LIST_EACH(ebb_scope, scope, &pool->scopes, link)
+        if (has_tag(scope, tag->scope->tag))
+            scope->asleep = asleep;
+    if (asleep)
+        ebb_fronts_clear(pool);
+    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+}
+
+ebb_status ebb_tag_empty(struct tag *tag)
+{
+    EBB_TRY(ebb_stash_empty(&tag->stash));
+    EBB_TRY(ebb_runs_evict(tag, true));
+    tag->run_count = 0;
+    return EBB_OK;
+}
+
+void ebb_tag_destroy(struct tag *tag)
+{
+    free(tag->stash.slabs);
+    free(tag->runs);
+    free(tag);
+}
+
+static ebb_status visit_extent(const struct extent *extent, mapping_visitor visit, void *context)
+{
+    ebb_pool *pool = extent->space->pool;
+    ebb_status status = EBB_OK;
+
+    for (uintptr_t at = extent->base; status == EBB_OK && at < extent->base + extent->bytes;) {
+        const struct mapping *mapping = extent_mapping(extent, at);
+
+        pool_lock(pool);
+        const struct range *range = ebb_index_range(&pool->index, extent, at);
+        at = mapping ? mapping_end(mapping) : range_end(range);
+        if (mapping && range->kind != RANGE_STALE)
+            status = visit(context, mapping, range);
+        pool_unlock(pool);
+    }
+    return status;
+}
+
+ebb_status ebb_tag_visit(const struct tag *tag, mapping_visitor visit, void *context)
+{
+    ebb_pool *pool = tag->pool;
+    ebb_status status = EBB_OK;
+
+    pthread_mutex_lock(&pool->slow_lock);
+    for (size_t i = 0; status == EBB_OK && i < pool->index.extent_count; i++)
+        if (has_tag(pool->index.extents[i]->space->scope, tag->scope->tag))
+            status = visit_extent(pool->index.extents[i], visit, context);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status;
+}
+
+struct mapping *ebb_tag_mapping_at(const struct tag *tag, uintptr_t addr,
+                                   const struct extent **extent)
+{
+    ebb_pool *pool = tag->pool;
+
+    /* Addresses that were freed in the sleep may be another scope's by now. */
+    *extent = ebb_index_extent(&pool->index, addr);
+    if (!*extent || !has_tag((*extent)->space->scope, tag->scope->tag))
+        return NULL;
+    struct mapping *mapping = extent_mapping(*extent, addr);
+    if (!mapping)
+        return NULL;
+    pool_lock(pool);
+    bool stale = ebb_index_range(&pool->index, *extent, addr)->kind == RANGE_STALE;
+    pool_unlock(pool);
+    return stale ? NULL : mapping;
+}
+
+static ebb_status count_mapping(void *context, const struct mapping *mapping,
+                                const struct range *range)
+{
+    ebb_tag_info *sum = context;
+
+    if (!mapping->chunk)
+        sum->asleep_bytes += mapping->bytes;
+    else if (mapping->chunk->location == ON_DEVICE)
+        sum->held_bytes += mapping->bytes;
+    for (; range && range->addr < mapping_end(mapping); range = range->next)
+        if (range->addr >= mapping->addr && range_is_block(range) && range->kind != RANGE_KEPT)
+            sum->live_bytes += range->requested;
+    return EBB_OK;
+}
+
+void ebb_tag_count(const struct tag *tag, ebb_tag_info *sum)
+{
+    pool_lock(tag->pool);
+    ebb_fronts_drain(tag->pool);
+    sum->asleep |= tag->scope->asleep;
+    pool_unlock(tag->pool);
+    sum->host_bytes += tag->stash.bytes;
+    (void)ebb_tag_visit(tag, count_mapping, sum);
+}
+
+ebb_status ebb_describe_tag(ebb_pool *pool, const char *tag, ebb_tag_info *out)
+{
+    ebb_tag_info sum = {.struct_size = sizeof sum};
+    struct tag_set set;
+
+    EBB_REQUIRE(tag);
+    EBB_TRY(ebb_tags_find(pool, tag, &set));
+    for (size_t i = 0; i < set.count; i++)
+        ebb_tag_count(set.tags[i], &sum);
+    return ebb_struct_write(out, &sum, sizeof sum, "ebb_tag_info");
+}

@@ -1,0 +1,94 @@
+/*
+ * A tag is the scopes of one pool that share a name.
+ *
+ * A sleeping tag's memory is listed as *runs* of addresses. A run loses chunks only once it is
+ * *saved*, and stays saved until the whole tag is awake. So wherever a failure stops a sleep or
+ * a wake, each byte is in a saved run's copy or still on its chunk, and either call can go on.
+ */
+#ifndef EBB_ELASTIC_TAG_H
+#define EBB_ELASTIC_TAG_H
+
+#include "elastic/elastic.h"
+#include "elastic/stash.h"
+
+#include <ebballoc/sleep.h>
+
+struct run {
+    uintptr_t start;
+    uintptr_t end;
+    size_t offset; /* in the stash */
+    bool saved;
+};
+
+struct tag {
+    ebb_pool *pool;
+    ebb_scope *scope;           /* for blocks that name none; it has the name, and never ends */
+    _Atomic(const void *) user; /* the thread that is putting it to sleep or waking it */
+    struct list link;
+
+    /* The user's alone: */
+    bool discard;
+    struct run *runs;
+    size_t run_count;
+    size_t run_capacity;
+    struct stash stash;
+};
+
+/* The tags of one name, on one pool or on those of all devices. */
+struct tag_set {
+    struct tag *tags[EBB_MAX_DEVICES];
+    size_t count;
+};
+
+/* ---- tag.c; need no lock unless they say so ---- */
+
+/* Unless `even_if_unused`, gives NULL for a name that no scope has or had. */
+ebb_status ebb_tag_get(struct elastic *elastic, const char *name, bool even_if_unused,
+                       struct tag **out);
+
+/* Fails unless it finds at least one. */
+ebb_status ebb_tags_find(ebb_pool *pool, const char *name, struct tag_set *out);
+
+/* A NULL `name` goes back to no tag. */
+ebb_status ebb_tag_make_default(struct elastic *elastic, const char *name);
+
+void ebb_tag_set_asleep(struct tag *tag, bool asleep);
+
+/* Gives back what the pool does not know of, or would not take. Needs a driver guard. */
+ebb_status ebb_tag_empty(struct tag *tag);
+void ebb_tag_destroy(struct tag *tag);
+
+/* Gets the range at the mapping's start, and runs under `lock`. */
+typedef ebb_status (*mapping_visitor)(void *context, const struct mapping *mapping,
+                                      const struct range *first);
+
+/* Visits the tag's mappings that are not stale. Hits get the lock in between. */
+ebb_status ebb_tag_visit(const struct tag *tag, mapping_visitor visit, void *context);
+
+/* The tag's mapping at `addr` unless it is stale, or NULL. Needs slow_lock. */
+struct mapping *ebb_tag_mapping_at(const struct tag *tag, uintptr_t addr,
+                                   const struct extent **extent);
+
+/* Adds the tag's figures to `sum`. */
+void ebb_tag_count(const struct tag *tag, ebb_tag_info *sum);
+
+/* ---- quiesce.c; need a driver guard and no lock ---- */
+
+/* Waits for the work queued so far by the pool's device and by the peers that have access. */
+ebb_status ebb_await_all_work(ebb_pool *pool);
+
+/* ---- transfer.c; need a driver guard and no lock, and a tag that is marked asleep ---- */
+
+/* Lists the runs. Their total is the size of their copy. */
+ebb_status ebb_runs_plan(struct tag *tag, size_t *total_bytes);
+
+/* Saves each run and takes its chunks away. */
+ebb_status ebb_runs_move_out(struct tag *tag);
+
+/* Backs each saved run and restores its contents. It stays saved. */
+ebb_status ebb_runs_move_in(struct tag *tag);
+
+/* Takes away the chunks of the saved runs, or with `all` of every run. */
+ebb_status ebb_runs_evict(struct tag *tag, bool all);
+
+#endif

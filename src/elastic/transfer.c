@@ -1,0 +1,202 @@
+/*
+ * Moves a tag's memory to the host and back, a run at a time. The driver's calls for one run are
+ * made while another is being copied, and other threads' misses get slow_lock between runs.
+ */
+#include "elastic/tag.h"
+
+/* About two milliseconds of copying, and less than one of driver calls. */
+#define RUN_BYTES (128 * MIB)
+
+struct planning {
+    struct tag *tag;
+    size_t total_bytes;
+};
+
+static ebb_status add_to_runs(void *context, const struct mapping *mapping,
+                              const struct range *first)
+{
+    struct planning *planning = context;
+    struct tag *tag = planning->tag;
+    struct run *last = tag->run_count ? &tag->runs[tag->run_count - 1] : NULL;
+
+    if (!mapping->chunk || mapping->chunk->location != ON_DEVICE)
+        return EBB_OK;
+    if (last && last->end == mapping->addr && last->end - last->start < RUN_BYTES &&
+        mapping->addr != first->extent->base) {
+        last->end = mapping_end(mapping);
+    } else {
+        if (!ebb_host_grow(&tag->runs, &tag->run_capacity, tag->run_count + 1, sizeof *last))
+            return ebb_fail_host();
+        tag->runs[tag->run_count++] =
+            (struct run){mapping->addr, mapping_end(mapping), planning->total_bytes, false};
+    }
+    planning->total_bytes += mapping->bytes;
+    return EBB_OK;
+}
+
+ebb_status ebb_runs_plan(struct tag *tag, size_t *total_bytes)
+{
+    struct planning planning = {.tag = tag};
+
+    tag->run_count = 0;
+    ebb_status status = ebb_tag_visit(tag, add_to_runs, &planning);
+    *total_bytes = planning.total_bytes;
+    return status;
+}
+
+/* Adjacent mappings of a run. It has holes where blocks were freed in their sleep. */
+struct stretch {
+    const struct extent *extent;
+    uintptr_t start;
+    uintptr_t end;
+};
+
+#define EACH_MAPPING_IN(item, stretch)                                                             \
+    for (struct mapping *item = extent_mapping((stretch)->extent, (stretch)->start); item;         \
+         item = mapping_end(item) < (stretch)->end                                                 \
+                    ? extent_mapping((stretch)->extent, mapping_end(item))                         \
+                    : NULL)
+
+/* Moves on to the stretch after this one; false if the run has none. */
+static bool next_stretch(const struct tag *tag, const struct run *run, struct stretch *stretch)
+{
+    const struct mapping *mapping;
+    const struct extent *extent;
+
+    stretch->start = stretch->end;
+    while (stretch->start < run->end && !ebb_tag_mapping_at(tag, stretch->start, &stretch->extent))
+        stretch->start += tag->pool->device.granularity;
+    stretch->end = stretch->start;
+    while (stretch->end < run->end && (mapping = ebb_tag_mapping_at(tag, stretch->end, &extent)))
+        stretch->end = mapping_end(mapping);
+    return stretch->end > stretch->start;
+}
+
+/* Runs with slow_lock held. */
+typedef ebb_status (*stretch_fn)(struct tag *tag, const struct run *run,
+                                 const struct stretch *stretch);
+
+static ebb_status for_each_stretch(struct tag *tag, const struct run *run, stretch_fn fn)
+{
+    struct stretch stretch = {.end = run->start};
+    ebb_status status = EBB_OK;
+
+    pthread_mutex_lock(&tag->pool->slow_lock);
+    while (status == EBB_OK && next_stretch(tag, run, &stretch))
+        status = fn(tag, run, &stretch);
+    pthread_mutex_unlock(&tag->pool->slow_lock);
+    return status;
+}
+
+static unsigned lane_of(const struct tag *tag, const struct run *run)
+{
+    return (unsigned)(run - tag->runs) % STASH_LANES;
+}
+
+static ebb_status copy(struct tag *tag, const struct run *run, const struct stretch *stretch,
+                       enum direction direction)
+{
+    if (tag->discard)
+        return EBB_OK;
+    return ebb_stash_copy(&tag->stash, lane_of(tag, run), direction, stretch->start,
+                          run->offset + (stretch->start - run->start),
+                          stretch->end - stretch->start);
+}
+
+static ebb_status copy_out(struct tag *tag, const struct run *run, const struct stretch *stretch)
+{
+    return run->saved ? EBB_OK : copy(tag, run, stretch, TO_HOST);
+}
+
+static ebb_status evict(struct tag *tag, const struct run *run, const struct stretch *stretch)
+{
+    (void)tag, (void)run;
+    EACH_MAPPING_IN(mapping, stretch)
+    {
+        if (mapping->chunk)
+            EBB_TRY(ebb_mapping_evict(stretch->extent, mapping));
+    }
+    return EBB_OK;
+}
+
+ebb_status ebb_runs_move_out(struct tag *tag)
+{
+    for (size_t next = 0; next < tag->run_count + STASH_LANES; next++) {
+        struct run *done = next >= STASH_LANES ? &tag->runs[next - STASH_LANES] : NULL;
+
+        if (done) {
+            EBB_TRY(ebb_stash_await(&tag->stash, lane_of(tag, done)));
+            done->saved = true;
+        }
+        if (next < tag->run_count)
+            EBB_TRY(for_each_stretch(tag, &tag->runs[next], copy_out));
+        if (done)
+            EBB_TRY(for_each_stretch(tag, done, evict));
+    }
+    return ebb_stash_settle(&tag->stash);
+}
+
+static ebb_status restore(struct tag *tag, const struct run *run, const struct stretch *stretch)
+{
+    ebb_pool *pool = tag->pool;
+    size_t budget;
+
+    EBB_TRY(ebb_chunk_budget(pool, &budget));
+    EACH_MAPPING_IN(mapping, stretch)
+    {
+        if (mapping->chunk)
+            continue;
+        if (budget < mapping->bytes)
+            return ebb_fail(EBB_ERR_NO_MEMORY, "others took the memory meanwhile");
+        budget -= mapping->bytes;
+        EBB_TRY(ebb_mapping_restore(stretch->extent, mapping));
+    }
+    EBB_TRY(ebb_chunk_grant_access(pool, stretch->start, stretch->end - stretch->start));
+    pool_lock(pool);
+    EACH_MAPPING_IN(mapping, stretch)
+    {
+        ebb_notify_mapping(pool, EBB_EVENT_MAP, stretch->extent, mapping);
+    }
+    pool_unlock(pool);
+    return copy(tag, run, stretch, TO_DEVICE);
+}
+
+static size_t held_bytes(ebb_pool *pool)
+{
+    pool_lock(pool);
+    size_t bytes = pool->ledger.now.held_bytes;
+    pool_unlock(pool);
+    return bytes;
+}
+
+ebb_status ebb_runs_move_in(struct tag *tag)
+{
+    ebb_pool *pool = tag->pool;
+    bool pool_has_idle = true;
+
+    for (size_t i = 0; i < tag->run_count; i++) {
+        const struct run *run = &tag->runs[i];
+
+        if (!run->saved)
+            continue;
+        /* Idle chunks make way, so that held stays close to need. */
+        if (pool_has_idle) {
+            size_t before = held_bytes(pool);
+            EBB_TRY(
+                ebb_release_idle(pool, (struct idle_rule){.ready_only = true,
+                                                          .device_bytes = run->end - run->start}));
+            pool_has_idle = held_bytes(pool) < before;
+        }
+        EBB_TRY(for_each_stretch(tag, run, restore));
+    }
+    return ebb_stash_settle(&tag->stash);
+}
+
+ebb_status ebb_runs_evict(struct tag *tag, bool all)
+{
+    EBB_TRY(ebb_stash_settle(&tag->stash));
+    for (size_t i = 0; i < tag->run_count; i++)
+        if (all || tag->runs[i].saved)
+            EBB_TRY(for_each_stretch(tag, &tag->runs[i], evict));
+    return EBB_OK;
+}
