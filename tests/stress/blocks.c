@@ -30,7 +30,8 @@ bool try_allocate(struct actor *actor, ebb_request request, struct lane *lane, s
     request.stream = lane->stream;
     request.owner = owners[owner];
     TRY_POOL(actor, status, ebb_alloc_with(pool, &request, &ptr));
-    if (status == EBB_ERR_NO_MEMORY) {
+    /* An address whose chunk has moved away, or was exported, may not be had again. */
+    if (status == EBB_ERR_NO_MEMORY || (request.address && status == EBB_ERR_STATE)) {
         model_count_refusal();
         return false;
     }
@@ -202,6 +203,43 @@ void act_pin(struct actor *actor)
     *pin = remove_block(actor, pick(actor, actor->block_count));
     POOL(actor, ebb_pin(pool, pin->ptr + pin->bytes - 1));
     free_kept_block(actor, pin);
+}
+
+/* Frees a block of a scope, and puts one of any stream at its address, as a checkpoint does. */
+void act_allocate_in_place(struct actor *actor)
+{
+    ebb_request request = {.bytes = pick_size(actor),
+                           .scope = actor->scopes[pick(actor, MAX_SCOPES)]};
+    struct block block;
+
+    if (!request.scope || !try_allocate(actor, request, any_lane(actor), &block))
+        return;
+    free_block(actor, &block);
+    request.address = block.ptr;
+    if (try_allocate(actor, request, any_lane(actor), &block))
+        free_block(actor, &block);
+}
+
+void act_read_from_peer(struct actor *actor)
+{
+    size_t index = actor->block_count ? pick(actor, actor->block_count) : 0;
+    cu_context popped;
+    cu_event written;
+
+    if (!peer_context || !actor->block_count)
+        return;
+    struct block block = remove_block(actor, index);
+    POOL(actor, ebb_pool_enable_peer(pool, 1));
+    POOL(actor, ebb_use_on_peer(pool, block.ptr, 1, NULL));
+    RIG_CU(rig.driver->event_create(&written, CU_EVENT_NO_TIMING));
+    RIG_CU(rig.driver->event_record(written, block.home->stream));
+    RIG_CU(rig.driver->context_push(peer_context));
+    RIG_CU(rig.driver->stream_wait_event(NULL, written, 0));
+    rig_delay(NULL, pick(actor, MILLISECOND));
+    rig_expect(NULL, block.ptr, block.bytes, block.pattern);
+    RIG_CU(rig.driver->context_pop(&popped));
+    RIG_CU(rig.driver->event_destroy(written));
+    free_block(actor, &block);
 }
 
 static void close_scope(struct actor *actor, ebb_scope **scope)

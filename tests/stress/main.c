@@ -9,11 +9,13 @@
 
 #define USAGE                                                                                      \
     "usage: ebb-stress [--seed=N] [--operations=N] [--seconds=N] [--threads=N] [--streams=N]\n"    \
-    "                  [--limit=SIZE] [--fill=PERCENT] [--flags=POOL_FLAGS] [--faults]\n"          \
+    "                  [--limit=SIZE] [--fill=PERCENT] [--flags=POOL_FLAGS] [--chunk=SIZE]\n"      \
+    "                  [--spill=SIZE] [--faults]\n"                                                \
     "With one thread on the emulator, a seed repeats exactly. --faults needs that too.\n"
 
 struct settings settings = {.seed = 1, .threads = 1, .streams = 8, .limit = 4 * GIB, .fill = 60};
 ebb_pool *pool;
+cu_context peer_context;
 ebb_owner *owners[OWNER_COUNT];
 pthread_rwlock_t capture_lock = PTHREAD_RWLOCK_INITIALIZER;
 
@@ -60,6 +62,35 @@ static void act_change_phase(struct actor *actor)
     actor->budget = one_in(actor, 5) ? full / 4 : full;
 }
 
+static void ignore_event(void *context, const ebb_event *event)
+{
+    (void)context, (void)event;
+}
+
+/* An observer turns the pool's fastest path off, so there is none most of the time. */
+static void act_toggle_observer(struct actor *actor)
+{
+    if (actor->observing)
+        POOL(actor, ebb_pool_remove_observer(pool, ignore_event, actor));
+    actor->observing = !actor->observing && one_in(actor, 4 * settings.threads);
+    if (actor->observing)
+        POOL(actor,
+             ebb_pool_add_observer(pool, EBB_EVENT_ALLOC | EBB_EVENT_FREE, ignore_event, actor));
+}
+
+static void act_replace_measure(struct actor *actor)
+{
+    ebb_measure_end(actor->measure);
+    POOL(actor, ebb_measure_begin(pool, &actor->measure));
+}
+
+static void act_squeeze(struct actor *actor)
+{
+    POOL(actor, ebb_pool_set_limit(pool, settings.limit / 2));
+    act_allocate_or_free(actor);
+    POOL(actor, ebb_pool_set_limit(pool, settings.limit));
+}
+
 static void act_audit(struct actor *actor)
 {
     POOL(actor, ebb_pool_check(pool));
@@ -89,6 +120,11 @@ static const struct action {
     {act_audit, 10},
     {act_use_passing_streams, 30},
     {act_export, 15},
+    {act_allocate_in_place, 30},
+    {act_read_from_peer, 20},
+    {act_toggle_observer, 1},
+    {act_replace_measure, 5},
+    {act_squeeze, 1},
     {act_trim, 4},
     {act_change_phase, 2},
 };
@@ -148,11 +184,14 @@ static bool read_settings(int argc, char **argv)
                                             {.name = "limit", .has_arg = 1},
                                             {.name = "fill", .has_arg = 1},
                                             {.name = "flags", .has_arg = 1},
+                                            {.name = "chunk", .has_arg = 1},
+                                            {.name = "spill", .has_arg = 1},
                                             {.name = "faults"},
                                             {0}};
     size_t *values[] = {&settings.seed,    &settings.operations, &settings.seconds,
                         &settings.threads, &settings.streams,    &settings.limit,
-                        &settings.fill,    &settings.flags,      &settings.faults};
+                        &settings.fill,    &settings.flags,      &settings.chunk,
+                        &settings.spill,   &settings.faults};
     int index;
 
     for (int found; (found = getopt_long(argc, argv, "", options, &index)) != -1;)
@@ -172,6 +211,8 @@ static void open_pool(void)
     static const char *const names[OWNER_COUNT] = {"default", "second", "third"};
     ebb_pool_options options = {.struct_size = sizeof options,
                                 .limit_bytes = settings.limit,
+                                .chunk_bytes = settings.chunk,
+                                .spill_bytes = settings.spill,
                                 .release_delay_ms = 10,
                                 .flags = settings.flags | (manual_clock ? EBB_POOL_NO_THREAD : 0)};
 
@@ -202,10 +243,13 @@ int main(int argc, char **argv)
         (void)fputs(USAGE, stderr);
         return 2;
     }
-    rig_start(&(struct emulator_config){.no_contents = true,
+    rig_start(&(struct emulator_config){.device_count = 2,
+                                        .no_contents = true,
                                         .manual_clock = manual_clock,
                                         .lag_ns = 500 * MICROSECOND,
                                         .capacity_bytes = 2 * settings.limit});
+    if (!rig.on_gpu)
+        RIG_CU(rig.driver->primary_retain(&peer_context, 1));
     struct emulator_census census = ebb_emulator_census();
     uint64_t began_ns = ebb_clock_now();
     deadline_ns = began_ns + settings.seconds * SECOND;

@@ -7,6 +7,7 @@ foreach name, args : {
   'tight': ['--seed=2', '--fill=95'],
   'faults': ['--seed=3', '--fill=90', '--faults'],
   'no-waits': ['--seed=4', '--fill=95', '--flags=3'],
+  'spill': ['--seed=6', '--fill=110', '--spill=1GiB', '--chunk=6MiB'],
   'threads': ['--seed=5', '--threads=8', '--streams=32', '--fill=90'],
 }
   test('stress-' + name, stress, args: args + ['--operations=@0@'.format(operations)],

@@ -34,6 +34,8 @@ struct settings {
     size_t limit;
     size_t fill; /* percent of the limit */
     size_t flags;
+    size_t chunk;
+    size_t spill;
     size_t faults;
 };
 
@@ -85,11 +87,14 @@ struct actor {
     struct offer offers[MAX_PINS];
     ebb_scope *scopes[MAX_SCOPES];
     ebb_scope *graph_scope;
+    ebb_measure *measure;
+    bool observing;
     struct graph graphs[MAX_GRAPHS];
 };
 
 extern struct settings settings;
 extern ebb_pool *pool;
+extern cu_context peer_context; /* NULL on a GPU */
 extern ebb_owner *owners[OWNER_COUNT];
 
 /* Held for reading by a capture, and for writing by a call that would break one. */
@@ -159,6 +164,8 @@ void act_read_elsewhere(struct actor *actor);
 void act_look_up(struct actor *actor);
 void act_free_anywhere(struct actor *actor);
 void act_pin(struct actor *actor);
+void act_allocate_in_place(struct actor *actor);
+void act_read_from_peer(struct actor *actor);
 void act_replace_scope(struct actor *actor);
 void act_trade(struct actor *actor);
 
