@@ -61,6 +61,7 @@ struct access {
     struct stamp stamp;
     const struct work *work;
     bool writes;
+    struct contents written;
     const struct mapping *mapping;
     size_t begin;
     size_t end;
@@ -132,10 +133,11 @@ static void add_reader(struct shadow *shadow, const struct access *access)
 
 static void check_contents(const struct access *access, const struct shadow *shadow)
 {
-    if (shadow->contents == UNWRITTEN ||
-        (shadow->contents == FILLED && shadow->word != access->work->value))
+    struct contents found = shadow->contents;
+
+    if (found.kind == UNWRITTEN || (found.kind == FILLED && found.word != access->work->value))
         ebb_emu_violate("corruption: %#llx holds %#x, not %#x",
-                        access->mapping->base + shadow->begin, shadow->word, access->work->value);
+                        access->mapping->base + shadow->begin, found.word, access->work->value);
 }
 
 static void apply(const struct access *access)
@@ -163,12 +165,10 @@ static void apply(const struct access *access)
             check_contents(access, shadow);
     }
     if (access->writes) {
-        memory->shadows[first] =
-            (struct shadow){.begin = access->begin,
-                            .end = access->end,
-                            .contents = access->work->kind == WORK_FILL32 ? FILLED : OPAQUE,
-                            .word = access->work->value,
-                            .writer = access->stamp};
+        memory->shadows[first] = (struct shadow){.begin = access->begin,
+                                                 .end = access->end,
+                                                 .contents = access->written,
+                                                 .writer = access->stamp};
         move_tail(memory, first + 1, last);
     }
 }
@@ -183,11 +183,36 @@ static void note_span(struct access access, struct span span)
     }
 }
 
+/* Without contents, a copy carries over what is known of its source, piece by piece. */
+static void note_copy(struct access access, cu_ptr to, struct span from)
+{
+    for (size_t done = 0, bytes; done < from.bytes; done += bytes) {
+        const struct mapping *mapping = ebb_emu_mapping_at(from.ptr + done);
+        const struct memory *memory = mapping->memory;
+        size_t offset = from.ptr + done - mapping->base;
+        if (!memory->shadow_count)
+            return;
+        const struct shadow *source = &memory->shadows[first_after(memory, offset)];
+
+        bytes = min_size(source->end - offset, from.bytes - done);
+        access.written = source->contents;
+        /* The host writes pinned memory unseen. */
+        if (access.written.kind == UNWRITTEN && !memory->place.offset)
+            access.written.kind = OPAQUE;
+        note_span(access, (struct span){to + done, bytes});
+    }
+}
+
 void ebb_emu_note_accesses(const struct stream *stream, const struct op *op)
 {
-    struct access access = {.stream = stream, .stamp = op->stamp, .work = &op->work};
+    const struct work *work = &op->work;
+    struct access access = {.stream = stream, .stamp = op->stamp, .work = work};
 
-    note_span(access, op->work.reads);
+    note_span(access, work->reads);
     access.writes = true;
-    note_span(access, op->work.writes);
+    access.written = (struct contents){work->kind == WORK_FILL32 ? FILLED : OPAQUE, work->value};
+    if (ebb_emu.config.no_contents && work->reads.bytes && work->writes.bytes)
+        note_copy(access, work->writes.ptr, work->reads);
+    else
+        note_span(access, work->writes);
 }

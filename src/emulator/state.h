@@ -44,12 +44,16 @@ struct order {
     uint64_t tickets[];
 };
 
+struct contents {
+    enum { UNWRITTEN, FILLED, OPAQUE } kind;
+    uint32_t word; /* if FILLED */
+};
+
 /* Bytes with one history. */
 struct shadow {
     size_t begin;
     size_t end;
-    enum { UNWRITTEN, FILLED, OPAQUE } contents;
-    uint32_t word; /* if FILLED */
+    struct contents contents;
     struct stamp writer;
     struct stamp readers[KEPT_READERS];
 };

@@ -173,7 +173,10 @@ Test(emulator, patterns_are_checked_without_contents)
     rig_fill(NULL, block + GIB, 4, 2);
     rig_expect(NULL, block, GIB, 1);
     cr_assert_null(rig_problem());
-    rig_expect(NULL, block, 2 * GIB, 1);
+    RIG_CU(cu->copy(rig_address(block + 8 * GIB), rig_address(block), 2 * GIB, NULL));
+    rig_expect(NULL, block + 9 * GIB, 4, 2);
+    cr_assert_null(rig_problem());
+    rig_expect(NULL, block + 8 * GIB, 2 * GIB, 1);
     expect_violation("corruption");
 }
 

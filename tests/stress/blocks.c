@@ -1,7 +1,7 @@
 /* What the program does with its blocks. */
 #include "stress.h"
 
-static void write_block(struct actor *actor, struct block *block)
+void write_block(struct actor *actor, struct block *block)
 {
     block->pattern = (uint32_t)random_next(&actor->random);
     rig_fill(block->home->stream, block->ptr, block->bytes, block->pattern);

@@ -99,6 +99,11 @@ void act_replace_stream(struct actor *actor)
     for (size_t i = 0; i < actor->block_count; i++)
         if (actor->blocks[i].home == lane)
             actor->blocks[i].home = heir;
+    for (size_t i = 0; i < MAX_SLEEPERS; i++)
+        if (actor->tagged.blocks[i].home == lane)
+            actor->tagged.blocks[i].home = heir;
+    if (actor->tagged.contents.home == lane)
+        actor->tagged.contents.home = heir;
     RIG_CU(rig.driver->event_create(&event, CU_EVENT_NO_TIMING));
     RIG_CU(rig.driver->event_record(event, lane->stream));
     set_promise(actor, lane, false);

@@ -17,6 +17,7 @@ struct settings settings = {.seed = 1, .threads = 1, .streams = 8, .limit = 4 * 
 ebb_pool *pool;
 cu_context peer_context;
 ebb_owner *owners[OWNER_COUNT];
+ebb_owner *buffer_owner;
 pthread_rwlock_t capture_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 static bool manual_clock;
@@ -120,6 +121,9 @@ static const struct action {
     {act_audit, 10},
     {act_use_passing_streams, 30},
     {act_export, 15},
+    {act_on_tagged_block, 60},
+    {act_resize, 60},
+    {act_sleep_or_wake, 8},
     {act_allocate_in_place, 30},
     {act_read_from_peer, 20},
     {act_toggle_observer, 1},
@@ -161,12 +165,14 @@ static void *perform(void *argument)
 
     RIG_CU(rig.driver->context_push(rig.context));
     open_lanes(actor, settings.streams / settings.threads, actor == actors);
+    open_tagged(actor, (size_t)(actor - actors));
     act_change_phase(actor);
     for (; !is_over(); operations_done++) {
         act_at_random(actor);
         if (manual_clock)
             ebb_emulator_advance(pick(actor, 20 * MICROSECOND));
     }
+    drop_tagged(actor);
     drop_exports(actor);
     drop_graphs(actor);
     drop_blocks(actor);
@@ -219,6 +225,7 @@ static void open_pool(void)
     RIG_OK(ebb_pool_create(0, &options, &pool));
     for (size_t i = 0; i < OWNER_COUNT; i++)
         RIG_OK(ebb_pool_owner(pool, names[i], &owners[i]));
+    RIG_OK(ebb_pool_owner(pool, "buffers", &buffer_owner));
 }
 
 /* The driver reports a graph's end in its own time. */

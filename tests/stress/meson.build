@@ -1,6 +1,7 @@
 # A plain main, because Criterion's runner does not start under ThreadSanitizer.
 stress = executable('ebb-stress',
-  files('blocks.c', 'exports.c', 'graphs.c', 'lanes.c', 'main.c', 'model.c'), dependencies: rig_dep)
+  files('blocks.c', 'elastic.c', 'exports.c', 'graphs.c', 'lanes.c', 'main.c', 'model.c'),
+  dependencies: rig_dep)
 operations = get_option('b_sanitize').contains('address') ? 40000 : 200000
 foreach name, args : {
   'one-thread': ['--seed=1'],

@@ -14,7 +14,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *occupied;
 static size_t live_bytes[OWNER_COUNT];
 static size_t live_blocks;
-static size_t need_bytes;
+static size_t need_bytes[OWNER_COUNT];
 static size_t allocations;
 static size_t refusals;
 
@@ -66,7 +66,7 @@ void model_count(const struct block *block, bool live)
     live_bytes[block->owner] += live ? block->bytes : -block->bytes;
     live_blocks += live ? 1 : SIZE_MAX;
     allocations += live;
-    need_bytes = max_size(need_bytes, total_live_bytes());
+    need_bytes[block->owner] = max_size(need_bytes[block->owner], live_bytes[block->owner]);
     pthread_mutex_unlock(&lock);
 }
 
@@ -86,14 +86,14 @@ void model_compare(void)
     ebb_owner_stats owner = {.struct_size = sizeof owner};
 
     RIG_OK(ebb_pool_stats(pool, &stats));
-    SAME(stats.live_bytes, total_live_bytes());
-    SAME(stats.live_blocks, live_blocks);
-    SAME(stats.allocations, allocations);
-    if (settings.threads == 1)
-        SAME(stats.need_bytes, need_bytes);
+    RIG_OK(ebb_pool_owner_stats(pool, OWNER_COUNT, &owner));
+    SAME(stats.live_bytes - owner.live_bytes, total_live_bytes());
+    SAME(stats.live_blocks - owner.live_blocks, live_blocks);
     for (size_t index = 0; index < OWNER_COUNT; index++) {
         RIG_OK(ebb_pool_owner_stats(pool, index, &owner));
         SAME(owner.live_bytes, live_bytes[index]);
+        if (settings.threads == 1)
+            SAME(owner.need_bytes, need_bytes[index]);
     }
     RIG_ASSERT(stats.peak_held_bytes <= settings.limit, "held went above the limit");
     if (!rig.on_gpu && settings.threads == 1) {

@@ -8,10 +8,12 @@
 #include "support/random.h"
 #include "support/rig.h"
 
+#include <ebballoc/buffer.h>
 #include <ebballoc/inspect.h>
 #include <ebballoc/pin.h>
 #include <ebballoc/scope.h>
 #include <ebballoc/share.h>
+#include <ebballoc/sleep.h>
 #include <pthread.h>
 
 enum {
@@ -22,6 +24,7 @@ enum {
     MAX_GRAPHS = 3,
     MAX_RESULTS = 4,
     MAX_PINS = 3,
+    MAX_SLEEPERS = 6,
     OWNER_COUNT = 3,
 };
 
@@ -73,6 +76,17 @@ struct graph {
     struct block input; /* an outside block that it freed */
 };
 
+/* What sleeps and wakes together: the blocks of a scope, and a buffer. */
+struct tagged {
+    char tag[32];
+    bool asleep;
+    bool discarded;
+    ebb_scope *scope;
+    struct block blocks[MAX_SLEEPERS];
+    ebb_buffer *buffer;
+    struct block contents; /* the buffer's, up to its size */
+};
+
 /* One thread's part of the program. */
 struct actor {
     pthread_t thread;
@@ -87,6 +101,7 @@ struct actor {
     struct offer offers[MAX_PINS];
     ebb_scope *scopes[MAX_SCOPES];
     ebb_scope *graph_scope;
+    struct tagged tagged;
     ebb_measure *measure;
     bool observing;
     struct graph graphs[MAX_GRAPHS];
@@ -96,6 +111,7 @@ extern struct settings settings;
 extern ebb_pool *pool;
 extern cu_context peer_context; /* NULL on a GPU */
 extern ebb_owner *owners[OWNER_COUNT];
+extern ebb_owner *buffer_owner; /* the last; the model leaves it out */
 
 /* Held for reading by a capture, and for writing by a call that would break one. */
 extern pthread_rwlock_t capture_lock;
@@ -151,6 +167,7 @@ void act_toggle_promise(struct actor *actor);
 
 /* blocks.c */
 bool try_allocate(struct actor *actor, ebb_request request, struct lane *lane, struct block *out);
+void write_block(struct actor *actor, struct block *block);
 void check_block(const struct block *block);
 void free_block(struct actor *actor, const struct block *block);
 void free_kept_block(struct actor *actor, const struct block *block); /* it still occupies */
@@ -168,6 +185,13 @@ void act_allocate_in_place(struct actor *actor);
 void act_read_from_peer(struct actor *actor);
 void act_replace_scope(struct actor *actor);
 void act_trade(struct actor *actor);
+
+/* elastic.c */
+void open_tagged(struct actor *actor, size_t number);
+void drop_tagged(struct actor *actor);
+void act_on_tagged_block(struct actor *actor);
+void act_resize(struct actor *actor);
+void act_sleep_or_wake(struct actor *actor);
 
 /* exports.c */
 void act_export(struct actor *actor);
