@@ -15,6 +15,8 @@ native_parts = [
   'devices',
   'cupy',
   'xla',
+  'sleep',
+  'buffer',
 ]
 
 python = import('python').find_installation()

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from ebballoc import _native
 from ebballoc._array import Array, empty
+from ebballoc._buffer import Buffer
 from ebballoc._errors import (
     Error,
     InvalidArgumentError,
@@ -20,11 +21,13 @@ from ebballoc._install import Route, RoutingWarning, install, routes
 from ebballoc._measure import Measurement, measure
 from ebballoc._paths import get_include, get_library
 from ebballoc._pool import OwnerStats, Stats, configure, enable_peer_access, stats, trim
+from ebballoc._sleep import ScopeStats, scope, scope_stats, sleep, wake
 
 __version__: str = _native.VERSION
 
 __all__ = [
     "Array",
+    "Buffer",
     "Error",
     "InvalidArgumentError",
     "Measurement",
@@ -34,6 +37,7 @@ __all__ = [
     "PeerError",
     "Route",
     "RoutingWarning",
+    "ScopeStats",
     "StateError",
     "Stats",
     "UnsupportedError",
@@ -46,8 +50,12 @@ __all__ = [
     "install",
     "measure",
     "routes",
+    "scope",
+    "scope_stats",
+    "sleep",
     "stats",
     "trim",
+    "wake",
 ]
 
 

@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the most that each process holds on each device: bytes, or like 12GiB",
     )
     parser.add_argument(
+        "--spill",
+        metavar="SIZE",
+        help="host memory for what does not fit on a device, in place of running out",
+    )
+    parser.add_argument(
         "--trace",
         metavar="FILE",
         type=Path,
@@ -45,6 +50,8 @@ def _environment(arguments: argparse.Namespace) -> dict[str, str]:
     environment = dict(os.environ)
     if arguments.limit is not None:
         environment["EBB_LIMIT"] = str(to_bytes(arguments.limit, "--limit"))
+    if arguments.spill is not None:
+        environment["EBB_SPILL"] = str(to_bytes(arguments.spill, "--spill", minimum=0))
     if arguments.trace is not None:
         environment.update(_trace_variables(arguments.trace))
     if arguments.quiet:
