@@ -71,7 +71,7 @@ static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, s
     if (kind != SPACE_CONTIGUOUS)
         reprieve(order);
     ebb_harvest(*space, order->home);
-    return ebb_order_hit(order, kind, true);
+    return order->fresh_only ? EBB_OK : ebb_order_hit(order, kind, true);
 }
 
 static ebb_status miss(struct order *order, enum space_kind kind)

@@ -20,6 +20,7 @@ struct order {
     uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
     bool may_mend;           /* only at the first try */
     bool mending;            /* it has passed over an island */
+    bool fresh_only;         /* no free range: the device has to give what it can first */
     bool may_pace;
     struct stream *paced_by; /* whose work it would rather wait for than grow */
     bool over_owner_limit;   /* why the latest attempt did not fit */

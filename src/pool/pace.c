@@ -23,6 +23,7 @@ void ebb_order_pace(struct order *order, size_t *budget)
     ebb_pool *pool = order->pool;
     const ebb_stats *now = &pool->ledger.now;
     size_t need = max_size(pool->ledger.recent_need, now->live_bytes + order->bytes);
+    need -= min_size(need, now->asleep_bytes);
     size_t ceiling =
         need + max_size(need / FRACTION_OF_NEED, pool->device.total_bytes / FRACTION_OF_CARD);
     size_t allowed = ceiling - min_size(ceiling, now->held_bytes);

@@ -222,6 +222,7 @@ ebb_status ebb_plan(const struct order *order, struct window window, size_t devi
         .order = order,
         .space = space,
         .plan = plan,
+        .frugal = order->scope->frugal,
         .sizes = {pool->device.granularity, pool->ledger.now.chunk_bytes},
         .allowed = {!host_only, space_is_host(space)},
         .budget = {order->mending ? 0 : device_budget, host_only ? SIZE_MAX : spill_left},

@@ -85,14 +85,41 @@ static ebb_status borrow_from_streams(struct shortage *shortage)
     return EBB_OK;
 }
 
+/* Whether the device has a chunk's worth that is unused, or idle in the order's own scope. */
+static bool device_has_room(const struct order *order)
+{
+    ebb_pool *pool = order->pool;
+    size_t chunk = pool->ledger.now.chunk_bytes;
+    size_t budget = 0;
+
+    pthread_mutex_lock(&pool->slow_lock);
+    (void)ebb_chunk_budget(pool, &budget);
+    pool_lock(pool);
+    struct space *space = order->scope->spaces[SPACE_LARGE];
+    struct bins *own = space ? space_bins(space, order->home) : NULL;
+    bool has_idle = (own && ebb_bins_fit(own, 2 * chunk, 1)) ||
+                    (space && ebb_bins_fit(&space->ready, 2 * chunk, 1));
+    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return budget >= chunk || has_idle;
+}
+
 static ebb_status spill(struct shortage *shortage)
 {
     struct order *order = shortage->order;
+    enum space_kind kind = order->kind == SPACE_SMALL ? SPACE_HOST_SMALL : SPACE_HOST_LARGE;
 
     if (!order->pool->spill_bytes || order->address || order->kind > SPACE_LARGE ||
         !has_hope(order))
         return EBB_OK;
-    return ebb_order_miss(order, order->kind == SPACE_SMALL ? SPACE_HOST_SMALL : SPACE_HOST_LARGE);
+    if (kind == SPACE_HOST_LARGE && device_has_room(order)) {
+        order->fresh_only = true;
+        ebb_status status = ebb_order_miss(order, kind);
+        order->fresh_only = false;
+        if (status != EBB_OK || order->result)
+            return status;
+    }
+    return ebb_order_miss(order, kind);
 }
 
 /* Idle chunks of the wrong size or kind, and old mappings, count against the limit too. */
@@ -120,17 +147,6 @@ static uint64_t pending_progress(ebb_pool *pool, uint64_t ticket)
     return progress;
 }
 
-static bool has_stranded_memory(ebb_pool *pool)
-{
-    bool stranded = false;
-
-    pool_lock(pool);
-    EACH_STREAM(stream, &pool->streams)
-        stranded |= stream_is_stranded(stream) && ebb_pending_bytes(pool, stream);
-    pool_unlock(pool);
-    return stranded;
-}
-
 static ebb_status wait_for_fences(struct shortage *shortage)
 {
     static const resort_fn retries[] = {try_again, try_other_class, release_unusable, spill};
@@ -141,8 +157,7 @@ static ebb_status wait_for_fences(struct shortage *shortage)
 
     if (!has_hope(order))
         return EBB_OK;
-    if (order->call.capture == CU_CAPTURE_NONE && has_stranded_memory(pool))
-        EBB_TRY(ebb_streams_settle(&pool->streams));
+
     for (uint64_t tried_at = UINT64_MAX;;) {
         EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
         uint64_t progress = pending_progress(pool, ticket);

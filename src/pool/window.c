@@ -12,7 +12,8 @@ struct search {
 
 static bool is_reusable(const struct order *order, const struct range *range)
 {
-    return range && range->kind == RANGE_FREE && !range->extent->space->whole_only &&
+    return range && range->kind == RANGE_FREE && !order->fresh_only &&
+           !range->extent->space->whole_only &&
            (range->home == order->home || range->home == HOME_READY);
 }
 
