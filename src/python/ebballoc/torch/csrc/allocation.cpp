@@ -14,6 +14,8 @@ using caching::RecordContext;
 namespace
 {
 
+const Context kNoStack;
+
 size_t round_up(size_t bytes, size_t step)
 {
     return (bytes + step - 1) / step * step;
@@ -22,6 +24,10 @@ size_t round_up(size_t bytes, size_t step)
 // As the default allocator rounds, so that memory_allocated agrees and kernels find their padding.
 size_t block_size(size_t bytes)
 {
+    // The setting can change at any time, but is nearly always zeros. This is quicker than asking.
+    static const std::vector<size_t> &setting = Settings::roundup_power2_divisions();
+    if (C10_LIKELY(bytes <= c10::CachingAllocator::kSmallSize && setting.front() == 0))
+        return round_up(bytes, kMinBlockSize);
     size_t divisions = bytes > kMinBlockSize ? Settings::roundup_power2_divisions(bytes) : 0;
 
     if (divisions > 1 && bytes > kMinBlockSize * divisions)
@@ -73,14 +79,51 @@ const Heap &Device::heap_of(const PrivatePool *pool) const
     return pool && pool->foreign ? pool->foreign->heap() : heap_;
 }
 
+// By the history, a trace tracker or PyTorch's stream sanitizer.
+inline bool Device::is_watched() const
+{
+    return history_.wanted() || c10::impl::GPUTrace::get_trace();
+}
+
+inline void Device::report(void *ptr, int64_t change, size_t allocated) const
+{
+    c10::reportMemoryUsageToProfiler(ptr, change, allocated, footprint_.bytes(),
+                                     {c10::kCUDA, index_});
+}
+
+// What `place` comes to for a plain block that nobody watches.
+inline void *Device::allocate_plain(size_t requested, size_t size, cudaStream_t stream)
+{
+    Cause cause(kNoStack);
+    ebb_request request = heap_.request(size, {stream, true});
+    void *ptr = nullptr;
+
+    if (ebb_status status = ebb_alloc_with(heap_.pool, &request, &ptr); C10_UNLIKELY(status)) {
+        Block block = PlainBlock{requested, size, stream}.widen();
+        ptr = recover(block, {}, nullptr, status);
+        return enter(ptr, std::move(block));
+    }
+
+    std::unique_lock lock(mutex_);
+    plain_blocks_[ptr] = {requested, size, stream};
+    usage_.add(requested, size);
+    size_t allocated = usage_.bytes();
+    lock.unlock();
+    report(ptr, static_cast<int64_t>(size), allocated);
+    return ptr;
+}
+
 void *Device::allocate(size_t bytes, Stream stream, void *address)
 {
     if (has_deferred_.load(std::memory_order_relaxed))
         free_deferred();
-    Target target = has_routes_.load(std::memory_order_acquire) ? route(stream.handle) : Target{};
-    Block block{bytes, block_size(bytes), stream, target.pool,
-                history_.gather(RecordContext::STATE)};
+    size_t size = block_size(bytes);
+    bool routed = has_routes_.load(std::memory_order_acquire);
+    if (C10_LIKELY(!routed && stream.lasting && !address && !is_watched()))
+        return allocate_plain(bytes, size, stream.handle);
 
+    Target target = routed ? route(stream.handle) : Target{};
+    Block block{bytes, size, stream, target.pool, history_.gather(RecordContext::STATE)};
     block.captured = target.pool && stream.capturing();
     return place(std::move(block), target, address);
 }
@@ -89,15 +132,10 @@ ebb_status Device::request(const Block &block, const Target &target, void *addre
                            void **out) const
 {
     const Heap &heap = heap_of(target.pool.get());
-    auto request = sized<ebb_request>();
+    ebb_request request = heap.request(block.size, block.stream);
 
-    request.bytes = block.size;
-    request.stream = block.stream.handle;
-    request.alignment = kMinBlockSize;
-    request.owner = heap.owner;
     request.scope = target.scope.get();
     request.address = address;
-    heap.introduce(block.stream);
     if (target.pool && target.pool->foreign)
         return target.pool->foreign->allocate(request, may_grow, out);
     return ebb_alloc_with(heap.pool, &request, out);
@@ -111,23 +149,23 @@ void *Device::place(Block &&block, const Target &target, void *address)
         if (ebb_status status = request(block, target, address, true, &ptr))
             ptr = recover(block, target, address, status);
     }
+    return enter(ptr, std::move(block));
+}
 
+void *Device::enter(void *ptr, Block &&block)
+{
     auto number = reinterpret_cast<uintptr_t>(ptr);
-    if (history_.wanted())
-        history_.record({TraceEntry::ALLOC, index_, number, block.requested, block.stream.handle,
-                         block.pool_id()},
-                        block.context);
-
     auto size = static_cast<int64_t>(block.size);
-    size_t allocated = 0;
-    {
-        std::lock_guard lock(mutex_);
-        usage_.add(block.requested, block.size);
-        allocated = usage_.bytes();
-        blocks_.emplace(ptr, std::move(block));
-    }
-    c10::reportMemoryUsageToProfiler(ptr, size, allocated, footprint_.bytes(),
-                                     {c10::kCUDA, index_});
+    history_.record(
+        {TraceEntry::ALLOC, index_, number, block.requested, block.stream.handle, block.pool_id()},
+        block.context);
+
+    std::unique_lock lock(mutex_);
+    usage_.add(block.requested, block.size);
+    size_t allocated = usage_.bytes();
+    other_blocks_.emplace(ptr, std::move(block));
+    lock.unlock();
+    report(ptr, size, allocated);
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
         (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, number);
     return ptr;
@@ -135,35 +173,47 @@ void *Device::place(Block &&block, const Target &target, void *address)
 
 bool Device::free(void *ptr)
 {
-    Block block;
-    size_t allocated = 0;
-    {
-        std::lock_guard lock(mutex_);
-        auto found = blocks_.find(ptr);
-        if (found == blocks_.end())
-            return false;
-        block = std::move(found->second);
-        blocks_.erase(found);
+    std::unique_lock lock(mutex_);
+    auto take = [&](auto &table, auto found) {
+        auto block = std::move(found->second);
+        table.erase(found);
         usage_.remove(block.requested, block.size);
-        allocated = usage_.bytes();
+        size_t allocated = usage_.bytes();
+        lock.unlock();
+        report(ptr, -static_cast<int64_t>(block.size), allocated);
+        ipc::forget(ptr);
+        return block;
+    };
+
+    if (auto found = plain_blocks_.find(ptr); C10_LIKELY(found != plain_blocks_.end())) {
+        PlainBlock block = take(plain_blocks_, found);
+        if (C10_UNLIKELY(is_watched()))
+            announce_free(ptr, block.widen());
+        warn_unless_freed(ebb_free(heap_.pool, ptr, block.stream));
+        return true;
     }
 
-    // All of this comes before the pool can hand the address to another thread.
+    auto found = other_blocks_.find(ptr);
+    if (found == other_blocks_.end())
+        return false;
+    Block block = take(other_blocks_, found);
+    announce_free(ptr, block);
+    give_back(ptr, block);
+    return true;
+}
+
+// Comes before the pool can hand the address to another thread.
+void Device::announce_free(void *ptr, const Block &block)
+{
     auto number = reinterpret_cast<uintptr_t>(ptr);
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
         (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, number);
-    if (history_.wanted()) {
-        Context context = history_.gather(RecordContext::ALL);
-        for (auto action : {TraceEntry::FREE_REQUESTED, TraceEntry::FREE_COMPLETED})
-            history_.record(
-                {action, index_, number, block.requested, block.stream.handle, block.pool_id()},
-                context ? context : block.context);
-    }
-    c10::reportMemoryUsageToProfiler(ptr, -static_cast<int64_t>(block.size), allocated,
-                                     footprint_.bytes(), {c10::kCUDA, index_});
-    ipc::forget(ptr);
-    give_back(ptr, block);
-    return true;
+
+    Context context = history_.gather(RecordContext::ALL);
+    for (auto action : {TraceEntry::FREE_REQUESTED, TraceEntry::FREE_COMPLETED})
+        history_.record(
+            {action, index_, number, block.requested, block.stream.handle, block.pool_id()},
+            context ? context : block.context);
 }
 
 void Device::give_back(void *ptr, Block &block)
@@ -206,8 +256,15 @@ void Device::free_deferred()
 std::optional<Block> Device::find(const void *ptr)
 {
     std::lock_guard lock(mutex_);
-    auto found = blocks_.find(ptr);
-    return found == blocks_.end() ? std::nullopt : std::optional(found->second);
+    return find_locked(ptr);
+}
+
+std::optional<Block> Device::find_locked(const void *ptr) const
+{
+    if (auto found = plain_blocks_.find(ptr); found != plain_blocks_.end())
+        return found->second.widen();
+    auto found = other_blocks_.find(ptr);
+    return found == other_blocks_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Device::record_stream(void *ptr, c10::cuda::CUDAStream stream)

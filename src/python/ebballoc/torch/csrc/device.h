@@ -46,6 +46,15 @@ struct Block {
     MempoolId_t pool_id() const { return pool ? pool->id : kGeneralPool; }
 };
 
+// Most blocks: in the general pool, on one of PyTorch's own streams, and with no stack recorded.
+struct PlainBlock {
+    size_t requested;
+    size_t size;
+    cudaStream_t stream;
+
+    Block widen() const { return {requested, size, {stream, true}, nullptr, nullptr}; }
+};
+
 struct Checkpoint : caching::AllocatorState {
     struct Entry {
         void *ptr;
@@ -150,7 +159,13 @@ private:
     };
 
     // allocation.cpp
+    bool is_watched() const;
+    void *allocate_plain(size_t requested, size_t size, cudaStream_t stream);
     void *place(Block &&block, const Target &target, void *address);
+    void *enter(void *ptr, Block &&block);
+    std::optional<Block> find_locked(const void *ptr) const;
+    void report(void *ptr, int64_t change, size_t allocated) const;
+    void announce_free(void *ptr, const Block &block);
     ebb_status request(const Block &block, const Target &target, void *address, bool may_grow,
                        void **out) const;
     void give_back(void *ptr, Block &block);
@@ -197,7 +212,8 @@ private:
     SharedLimit pool_limit_;
 
     BriefLock mutex_;
-    ska::flat_hash_map<const void *, Block> blocks_;
+    ska::flat_hash_map<const void *, PlainBlock> plain_blocks_;
+    ska::flat_hash_map<const void *, Block> other_blocks_;
     Usage usage_;
     double fraction_ = 1;
     std::map<MempoolId_t, std::shared_ptr<PrivatePool>> pools_;

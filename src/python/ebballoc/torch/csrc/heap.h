@@ -66,6 +66,17 @@ struct Heap {
         check(ebb_stream_declare_long_lived(pool, stream.handle));
         latest = {pool, stream.handle};
     }
+
+    ebb_request request(size_t bytes, Stream stream) const
+    {
+        introduce(stream);
+        auto request = sized<ebb_request>();
+        request.bytes = bytes;
+        request.stream = stream.handle;
+        request.alignment = c10::CachingAllocator::kMinBlockSize;
+        request.owner = owner;
+        return request;
+    }
 };
 
 } // namespace ebballoc

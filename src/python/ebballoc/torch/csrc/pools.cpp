@@ -134,7 +134,7 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
 
     std::lock_guard lock(mutex_);
     const auto &pool = find_pool(id);
-    for (const auto &[ptr, block] : blocks_)
+    for (const auto &[ptr, block] : other_blocks_)
         if (block.pool == pool)
             state->blocks.push_back(
                 {const_cast<void *>(ptr), block.requested, block.size, block.stream});

@@ -128,11 +128,11 @@ void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentI
         block.size = range.span_bytes;
         block.requested_size = range.bytes;
         block.active = range.state == EBB_BLOCK_LIVE;
-        if (auto found = blocks_.find(range.base); block.active && found != blocks_.end()) {
-            block.size = std::min(found->second.size, range.span_bytes);
-            block.requested_size = std::min(found->second.requested, block.size);
+        if (auto found = block.active ? find_locked(range.base) : std::nullopt) {
+            block.size = std::min(found->size, range.span_bytes);
+            block.requested_size = std::min(found->requested, block.size);
             block.allocated = true;
-            block.context_when_allocated = found->second.context;
+            block.context_when_allocated = found->context;
         }
         caching::BlockInfo padding;
         padding.size = range.span_bytes - block.size;

@@ -43,26 +43,55 @@ void reset_total(StatArray &stats)
 
 } // namespace
 
+StatArray Tally::stats() const
+{
+    StatArray stats;
+    for (size_t kind : {kSmall, kLarge}) {
+        for (size_t row : {kind, kAll}) {
+            stats[row].current += current(kind);
+            stats[row].allocated += added_[kind] - carried_[kind];
+            stats[row].freed += removed_[kind];
+            stats[row].peak = peak_[row];
+        }
+    }
+    return stats;
+}
+
+void Tally::reset_peaks()
+{
+    peak_[kAll] = current();
+    for (size_t kind : {kSmall, kLarge})
+        peak_[kind] = current(kind);
+}
+
+void Tally::reset_totals()
+{
+    for (size_t kind : {kSmall, kLarge}) {
+        added_[kind] = carried_[kind] = current(kind);
+        removed_[kind] = 0;
+    }
+}
+
 void Usage::copy_to(DeviceStats &stats) const
 {
     // A freed block goes straight back to the pool, so it is never active without being allocated.
-    stats.allocation = stats.active = blocks_;
-    stats.allocated_bytes = stats.active_bytes = bytes_;
-    stats.requested_bytes = requested_;
+    stats.allocation = stats.active = blocks_.stats();
+    stats.allocated_bytes = stats.active_bytes = bytes_.stats();
+    stats.requested_bytes = requested_.stats();
     stats.num_alloc_retries = retries;
     stats.num_ooms = failures;
 }
 
 void Usage::reset_peaks()
 {
-    for (StatArray *stats : {&blocks_, &bytes_, &requested_})
-        reset_peak(*stats);
+    for (Tally *tally : {&blocks_, &bytes_, &requested_})
+        tally->reset_peaks();
 }
 
 void Usage::reset_totals()
 {
-    for (StatArray *stats : {&blocks_, &bytes_, &requested_})
-        reset_total(*stats);
+    for (Tally *tally : {&blocks_, &bytes_, &requested_})
+        tally->reset_totals();
     retries = failures = 0;
 }
 

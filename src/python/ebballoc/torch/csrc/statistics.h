@@ -12,29 +12,56 @@ constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGG
 constexpr size_t kSmall = static_cast<size_t>(c10::CachingAllocator::StatType::SMALL_POOL);
 constexpr size_t kLarge = static_cast<size_t>(c10::CachingAllocator::StatType::LARGE_POOL);
 
+// A quantity of small and large blocks. A change costs one store, where a StatArray takes six.
+class Tally
+{
+public:
+    void add(size_t kind, size_t amount)
+    {
+        added_[kind] += static_cast<int64_t>(amount);
+        if (C10_UNLIKELY(current(kind) > peak_[kind]))
+            peak_[kind] = current(kind);
+        if (C10_UNLIKELY(current() > peak_[kAll]))
+            peak_[kAll] = current();
+    }
+
+    void remove(size_t kind, size_t amount) { removed_[kind] += static_cast<int64_t>(amount); }
+    int64_t current() const { return current(kSmall) + current(kLarge); }
+
+    StatArray stats() const;
+    void reset_peaks();
+    void reset_totals();
+
+private:
+    using ByKind = std::array<int64_t, std::tuple_size_v<StatArray>>;
+
+    int64_t current(size_t kind) const { return added_[kind] - removed_[kind]; }
+
+    ByKind added_{};
+    ByKind removed_{};
+    ByKind peak_{};
+    ByKind carried_{}; // what was current when the totals were reset
+};
+
 // PyTorch's live blocks on one device. The device's lock guards it.
 class Usage
 {
 public:
     void add(size_t requested, size_t size)
     {
-        for (size_t kind : {kAll, kind_of(size)}) {
-            blocks_[kind].increase(1);
-            bytes_[kind].increase(size);
-            requested_[kind].increase(requested);
-        }
+        blocks_.add(kind_of(size), 1);
+        bytes_.add(kind_of(size), size);
+        requested_.add(kind_of(size), requested);
     }
 
     void remove(size_t requested, size_t size)
     {
-        for (size_t kind : {kAll, kind_of(size)}) {
-            blocks_[kind].decrease(1);
-            bytes_[kind].decrease(size);
-            requested_[kind].decrease(requested);
-        }
+        blocks_.remove(kind_of(size), 1);
+        bytes_.remove(kind_of(size), size);
+        requested_.remove(kind_of(size), requested);
     }
 
-    size_t bytes() const { return bytes_[kAll].current; }
+    size_t bytes() const { return bytes_.current(); }
 
     void copy_to(DeviceStats &stats) const;
     void reset_peaks();
@@ -49,9 +76,9 @@ private:
         return size <= c10::CachingAllocator::kSmallSize ? kSmall : kLarge;
     }
 
-    StatArray blocks_;
-    StatArray bytes_;
-    StatArray requested_;
+    Tally blocks_;
+    Tally bytes_;
+    Tally requested_;
 };
 
 // What PyTorch calls reserved: all that the pool holds, and the segments of foreign allocators.
