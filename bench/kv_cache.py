@@ -37,7 +37,7 @@ class Job(NamedTuple):
         return 2, self.batch, self.heads, HEAD
 
 
-LARGE = Job(layers=12, heads=16, batch=16, prompt=1024, new_tokens=384, max_tokens=8192, repeats=7)
+LARGE = Job(layers=12, heads=16, batch=16, prompt=1024, new_tokens=384, max_tokens=8192, repeats=5)
 SMALL = Job(layers=2, heads=16, batch=16, prompt=40, new_tokens=160, max_tokens=1024, repeats=1)
 
 

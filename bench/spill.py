@@ -71,8 +71,9 @@ def main() -> None:
         ebballoc.install(limit=int(need / factor))
         with ebballoc.measure() as measured:
             tight = train(**job)
+        stats = measured.devices[0]
         print(
-            f"| {factor} | {measured.peak_held / GIB:.2f} | {measured.devices[0].peak_host / GIB:.2f} "
+            f"| {factor} | {stats.peak_held / GIB:.2f} | {stats.peak_host / GIB:.2f} "
             f"| {1000 * tight.step_seconds:.1f} ({tight.step_seconds / roomy.step_seconds:.1f} x) "
             f"| {'yes' if tight.fingerprint == roomy.fingerprint else 'NO'} |",
             flush=True,

@@ -1,6 +1,9 @@
 #include "elastic/stash.h"
 
+#include "elastic/headroom.h"
 #include "pool/pool.h"
+
+#include <string.h>
 
 /* Pinning one takes about 50 ms, which is how long an interrupt waits. */
 #define SLAB_BYTES (256 * MIB)
@@ -36,13 +39,29 @@ static ebb_status add_slab(struct stash *stash, size_t wanted)
                        : EBB_OK;
 }
 
+/* The emulator has a host capacity of its own, and refuses in time. */
+static ebb_status check_headroom(const struct stash *stash, size_t bytes)
+{
+    size_t room = strcmp(stash->driver->name, "emulated") == 0 ? SIZE_MAX : ebb_host_headroom("");
+
+    if (bytes > room)
+        return ebb_fail(EBB_ERR_HOST_MEMORY,
+                        "it needs %s of host memory, and this process has %s left",
+                        ebb_size_text(bytes).text, ebb_size_text(room).text);
+    return EBB_OK;
+}
+
 ebb_status ebb_stash_reserve(struct stash *stash, size_t bytes)
 {
     size_t had = stash->slab_count;
     ebb_status status = EBB_OK;
 
-    while (status == EBB_OK && stash->bytes < bytes)
-        status = add_slab(stash, bytes);
+    /* Asked again for each slab, as other ranks on the host may be pinning too. */
+    while (status == EBB_OK && stash->bytes < bytes) {
+        status = check_headroom(stash, bytes - stash->bytes);
+        if (status == EBB_OK)
+            status = add_slab(stash, bytes);
+    }
     if (status != EBB_OK)
         EBB_TRY(free_slabs_down_to(stash, had));
     return status;

@@ -47,6 +47,18 @@ Test(buffers, it_grows_and_shrinks_in_place)
     assert_size(stats().reserved_bytes, ==, 0);
 }
 
+Test(buffers, small_pages_hold_no_more_than_themselves)
+{
+    ebb_buffer *buffer = new_buffer(GIB, BUFFER_OPTIONS(.page_bytes = GRANULE));
+
+    for (size_t pages = 1; pages <= 6; pages++) {
+        assert_ok(ebb_buffer_resize(buffer, pages * GRANULE - 100, ANY));
+        assert_size(stats().held_bytes, ==, pages * GRANULE);
+    }
+    assert_ok(ebb_buffer_resize(buffer, 1, ANY));
+    trim_down_to(GRANULE);
+}
+
 Test(buffers, a_commit_rounds_outwards_and_a_decommit_inwards)
 {
     ebb_buffer *buffer = new_buffer(10 * CHUNK + 100, NULL);

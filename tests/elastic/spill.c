@@ -57,6 +57,17 @@ Test(spill, idle_host_chunks_are_not_reused_while_the_device_has_room)
     }
 }
 
+Test(spill, a_block_that_spills_again_uses_all_the_device_memory_first)
+{
+    allow_spill();
+    char *first = take(2 * CHUNK, stream_a);
+    take(2 * CHUNK, stream_a);
+    churn(3 * CHUNK, stream_a);
+    give(first, stream_a);
+    take(3 * CHUNK, stream_a);
+    assert_size(host_bytes_in_use(), ==, CHUNK);
+}
+
 Test(spill, device_memory_that_another_stream_is_freeing_comes_first)
 {
     allow_spill();

@@ -81,7 +81,7 @@ def test_it_acts_on_every_device_unless_one_is_named():
 def test_the_innermost_scope_counts_on_every_thread():
     arrays = []
     with ebballoc.scope("outer"):
-        with pytest.raises(KeyError), ebballoc.scope("inner"):  # noqa: PT012
+        with pytest.raises(KeyError), ebballoc.scope("inner"):
             thread = threading.Thread(target=lambda: arrays.append(take(100)))
             thread.start()
             thread.join()
@@ -140,7 +140,10 @@ def test_run_spills_only_when_asked():
     )
     command = ("--limit", "16MiB", "--", sys.executable, "-c", job)
     assert "out of memory" in run_cli("run", *command, status=1).stderr
-    assert run_cli("run", "--spill", "8MiB", *command).stdout.split() == [str(2 * CHUNK), str(CHUNK)]
+    assert run_cli("run", "--spill", "8MiB", *command).stdout.split() == [
+        str(2 * CHUNK),
+        str(CHUNK),
+    ]
     too_little = run_cli("run", "--spill", "2MiB", *command, status=1)
     assert "spilled to the host, of 2.00 MiB allowed" in too_little.stderr
     refused = run_cli("run", "--spill", "lots", *command, status=None)

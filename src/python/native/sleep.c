@@ -57,11 +57,10 @@ static PyObject *describe_tag(PyObject *module, PyObject *args)
     EBB_PY_BLOCKING(status = ebb_describe_tag(pool, tag, &info));
     if (status != EBB_OK)
         return ebb_py_raise(status);
-    return Py_BuildValue("{sN sN sN sN sN}", "live", PyLong_FromSize_t(info.live_bytes), "held",
-                         PyLong_FromSize_t(info.held_bytes), "asleep",
-                         PyLong_FromSize_t(info.asleep_bytes), "host",
-                         PyLong_FromSize_t(info.host_bytes), "is_asleep",
-                         PyBool_FromLong(info.asleep));
+    return Py_BuildValue(
+        "{sN sN sN sN sN}", "live", PyLong_FromSize_t(info.live_bytes), "held",
+        PyLong_FromSize_t(info.held_bytes), "asleep", PyLong_FromSize_t(info.asleep_bytes), "host",
+        PyLong_FromSize_t(info.host_bytes), "is_asleep", PyBool_FromLong(info.asleep));
 }
 
 int ebb_py_add_sleep(PyObject *module)

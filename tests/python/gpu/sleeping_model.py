@@ -39,7 +39,7 @@ stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
 stream.wait_stream(torch.cuda.current_stream())
 with torch.cuda.stream(stream):
     model(inputs)
-with ebballoc.scope("graph"), torch.cuda.graph(graph, stream=stream):
+with torch.cuda.graph(graph, stream=stream), ebballoc.scope("graph"):
     outputs = model(inputs)
     with pytest.raises(ebballoc.StateError, match="capturing"):
         ebballoc.sleep("weights")
