@@ -134,7 +134,7 @@ static PyObject *shutdown_device(PyObject *module, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "i", &device))
         return NULL;
-    EBB_PY_BLOCKING(status = ebb_shutdown());
+    EBB_PY_BLOCKING(status = ebb_shutdown_device(device));
     return ebb_py_result(status);
 }
 
