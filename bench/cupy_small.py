@@ -8,7 +8,7 @@ import cupy
 import ebballoc.cupy
 
 ALLOCATORS = {"cupy": cupy.get_default_memory_pool().malloc, "ebballoc": ebballoc.cupy.allocator}
-ROUNDS, CALLS = 21, 10_000
+ROUNDS, CALLS = 21, 5_000
 
 
 def measure(statement: str, calls_per_statement: int) -> list[float]:

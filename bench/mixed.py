@@ -1,20 +1,23 @@
 """Runs bench/mixed_job.py on three allocators, and prints its peak device memory and its time.
 
 The memory is what NVML charges to the process, sampled every 10 ms, and includes the CUDA context.
+The three processes take turns, and the time is the median of the rounds after a warm-up.
 Further arguments go to the job.
 """
 
 import json
 import os
+import select
+import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-JOB = [sys.executable, str(Path(__file__).with_name("mixed_job.py")), "--wait", *sys.argv[1:]]
+JOB = [sys.executable, str(Path(__file__).with_name("mixed_job.py")), *sys.argv[1:]]
+ROUNDS, EPOCHS = 5, 3
 COMMON = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX alone would take 75% of the card
     "XLA_FLAGS": "--xla_gpu_autotune_level=0",  # so that every run picks the same kernels
@@ -28,50 +31,59 @@ ALLOCATORS = {
             "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
         },
     ),
-    "ebballoc": ([sys.executable, "-m", "ebballoc", "run", "--", *JOB], {}),
+    "ebballoc": ([sys.executable, "-m", "ebballoc", "run", "--quiet", "--", *JOB], {}),
 }
 
 
-def start(command: list[str], variables: dict[str, str]) -> subprocess.Popen[str]:
-    environment = {**os.environ, **COMMON, **variables}
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
+class Job:
+    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
+        env, pipe = {**os.environ, **COMMON, **variables}, subprocess.PIPE
+        self.process = subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, bufsize=0)
+        self.peak = 0
+
+    def answer(self) -> bytes:
+        assert self.process.stdout
+        return self.process.stdout.readline() or sys.exit(f"{self.process.args!r} failed")
+
+    def run(self, card: Any, epochs: int) -> Any:
+        assert self.process.stdin
+        self.process.stdin.write(b"%d\n" % epochs)
+        done = False
+        while not done:
+            done = bool(select.select([self.process.stdout], [], [], 0.01)[0])
+            for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+                if process.pid == self.process.pid:
+                    self.peak = max(self.peak, process.usedGpuMemory)
+        result = json.loads(self.answer())
+        if not self.peak:
+            sys.exit("NVML does not list the job: it cannot see the process ids of some containers")
+        return result
 
 
-def finish(job: subprocess.Popen[str], card: Any) -> dict[str, Any]:
-    assert job.stdin and job.stdout
-    peak = 0
-    print(file=job.stdin, flush=True)
-    while job.poll() is None:
-        for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
-            if process.pid == job.pid:
-                peak = max(peak, process.usedGpuMemory)
-        time.sleep(0.01)
-    if job.returncode:
-        sys.exit(f"the job failed with status {job.returncode}")
-    if not peak:
-        sys.exit("NVML does not list the job: it cannot see the process ids of some containers")
-    return {**json.loads(job.stdout.read()), "peak": peak}
+def compare(jobs: dict[str, Job]) -> None:
+    pynvml.nvmlInit()
+    card = pynvml.nvmlDeviceGetHandleByIndex(0)
+    for job in jobs.values():
+        job.run(card, 1)
+    rounds = [{name: job.run(card, EPOCHS) for name, job in jobs.items()} for _ in range(ROUNDS)]
+
+    print(pynvml.nvmlDeviceGetName(card))
+    print(f"{'allocator':<16}{'peak MiB':>9}  ms for an epoch (range)  digest of the results")
+    for name, job in jobs.items():
+        times = [results[name]["seconds"] / EPOCHS * 1000 for results in rounds]
+        time = f"{statistics.median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
+        print(f"{name:<16}{job.peak >> 20:>9}  {time:<23}  {rounds[-1][name]['digest']}")
 
 
 def main() -> None:
-    pynvml.nvmlInit()
-    card = pynvml.nvmlDeviceGetHandleByIndex(0)
-    # The imports run side by side, and the jobs one after another.
-    jobs = {name: start(*how) for name, how in ALLOCATORS.items()}
+    jobs = {name: Job(*how) for name, how in ALLOCATORS.items()}
     try:
         for job in jobs.values():
-            assert job.stdout
-            job.stdout.readline()
-        print(pynvml.nvmlDeviceGetName(card))
-        print(f"{'allocator':<16}{'peak MiB':>10}{'seconds':>10}  results")
-        for name, job in jobs.items():
-            result = finish(job, card)
-            row = f"{result['peak'] >> 20:>10}{result['seconds']:>10.3f}  {result['digest']}"
-            print(f"{name:<16}{row}", flush=True)
+            job.answer()
+        compare(jobs)
     finally:
         for job in jobs.values():
-            job.kill()
+            job.process.kill()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 It knows nothing of allocators: bench/mixed.py runs it on three. CuPy turns noisy signals into
 spectra, PyTorch trains an autoencoder on them, and JAX fits a kernel smoother to the codes.
+Each line of input is a number of epochs to run, and is answered by a line of JSON.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import torch
 
 SAMPLES, FEATURES, HIDDEN, CODES = 16384, 2048, 8192, 64
 BATCH_FRACTIONS = (1.0, 0.5, 0.75)
+FIRST_BATCH = 256
 
 
 def preprocess(rows: int, random: cp.random.RandomState) -> cp.ndarray:
@@ -50,7 +52,6 @@ class Trainer:
         return codes.detach(), loss.item()
 
 
-@jax.jit
 def smooth(scales: jax.Array, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
     def error(scales: jax.Array) -> jax.Array:
         scaled = codes * scales
@@ -60,39 +61,49 @@ def smooth(scales: jax.Array, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
     return scales - 0.01 * gradient, loss
 
 
+class Job:
+    def __init__(self, rows: int) -> None:
+        self.batches = [int(rows * fraction) for fraction in BATCH_FRACTIONS]
+        self.random, self.trainer = cp.random.RandomState(0), Trainer()
+        self.scales = jnp.full(CODES, 0.5, "float32")
+        self.results: list[float] = []
+        self.smooth = {}
+        for batch in (FIRST_BATCH, *self.batches):
+            codes = jax.ShapeDtypeStruct((batch, CODES), "float32")
+            self.smooth[batch] = jax.jit(smooth).lower(self.scales, codes).compile()
+
+    def step(self, rows: int) -> None:
+        features = preprocess(rows, self.random)
+        codes, loss = self.trainer.step(torch.from_dlpack(features))
+        self.scales, error = self.smooth[rows](self.scales, jnp.from_dlpack(codes))
+        self.results += [loss, float(error)]
+
+    def run(self, epochs: int) -> dict[str, object]:
+        start = time.perf_counter()
+        for rows in self.batches * epochs:
+            self.step(rows)
+        seconds = time.perf_counter() - start
+        digest = hashlib.sha256(np.append(self.results, self.scales).tobytes())
+        losses = [self.results[0], self.results[-2]]
+        return {"seconds": seconds, "losses": losses, "digest": digest.hexdigest()[:16]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=24576)
-    parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--wait", action="store_true", help="start CUDA only after a line of input")
+    parser.add_argument("--rows", type=int, default=16384, help="in the largest batch")
     parser.add_argument("--cupy-async", action="store_true", help="CuPy has no variable for this")
     arguments = parser.parse_args()
-    if arguments.wait:
-        print("ready", flush=True)
-        sys.stdin.readline()
 
     if arguments.cupy_async:
-        cp.cuda.set_allocator(cp.cuda.MemoryAsyncPool().malloc)
+        cp.cuda.set_allocator(cp.cuda.malloc_async)
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high")
-    cupy_stream, torch_stream = cp.cuda.Stream(non_blocking=True), torch.cuda.Stream()
-    results, times = [], []
-    with cupy_stream, torch.cuda.stream(torch_stream):
-        random, trainer, scales = cp.random.RandomState(0), Trainer(), jnp.full(CODES, 0.5)
-        warm_up = 2 * len(BATCH_FRACTIONS)
-        for step in range(warm_up + arguments.steps):
-            times.append(time.perf_counter())
-            rows = int(arguments.rows * BATCH_FRACTIONS[step % len(BATCH_FRACTIONS)])
-            features = preprocess(rows, random)
-            codes, loss = trainer.step(torch.from_dlpack(features))
-            scales, error = smooth(scales, jnp.from_dlpack(codes))
-            results += [loss, float(error)]
-            del features, codes
-    seconds = time.perf_counter() - times[warm_up]
-
-    digest = hashlib.sha256(np.array(results).tobytes() + np.asarray(scales).tobytes())
-    losses = [results[0], results[-2]]
-    print(json.dumps({"seconds": seconds, "losses": losses, "digest": digest.hexdigest()[:16]}))
+    with cp.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
+        job = Job(arguments.rows)
+        job.step(FIRST_BATCH)  # loads the kernels
+        print("ready", flush=True)
+        for line in sys.stdin:
+            print(json.dumps(job.run(epochs=int(line))), flush=True)
 
 
 if __name__ == "__main__":

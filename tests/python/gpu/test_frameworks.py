@@ -328,15 +328,15 @@ def test_every_framework_takes_an_array_without_a_copy():
 
 def test_the_mixed_job_gives_the_same_results():
     needs("torch", "cupy", "jax")
-    job = [sys.executable, ROOT / "bench/mixed_job.py", "--rows", 2048, "--steps", 6]
+    job = [sys.executable, ROOT / "bench/mixed_job.py", "--rows", 2048]
     variables = {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "XLA_FLAGS": "--xla_gpu_autotune_level=0",
     }
-    own = json.loads(run(*job, env=variables).stdout)
-    done = run_cli("run", "--", *job, env=variables)
+    own = json.loads(run(*job, env=variables, input="3").stdout.splitlines()[-1])
+    done = run_cli("run", "--", *job, env=variables, input="3")
     assert "RoutingWarning" not in done.stderr, done.stderr
-    assert json.loads(done.stdout)["digest"] == own["digest"]
+    assert json.loads(done.stdout.splitlines()[-1])["digest"] == own["digest"]
     assert own["losses"][1] < own["losses"][0]
 
 
