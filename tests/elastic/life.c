@@ -1,8 +1,6 @@
-/* Tags and buffers among threads and devices, and at a fork, a shutdown and exit. */
+/* Tags and buffers on several devices, and at a fork, a shutdown and exit. */
 #include "tools.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -139,35 +137,6 @@ Test(life, all_devices_sleep_and_wake_or_none)
     assert_ok(ebb_wake(NULL, "w", 0));
     expect_on_both(4 * CHUNK, 0);
     assert_ok(ebb_shutdown());
-}
-
-static void *take_turns(void *tag)
-{
-    for (unsigned turn = 0; turn < 20; turn++) {
-        RIG_OK(ebb_sleep(pool, tag, 0));
-        RIG_OK(ebb_wake(pool, tag, turn % 2 ? EBB_WAKE_KEEP_HOST : 0));
-    }
-    return NULL;
-}
-
-Test(life, threads_sleep_wake_and_allocate_at_once)
-{
-    char *const tags[] = {"one", "one", "two"};
-    pthread_t threads[COUNT_OF(tags)];
-
-    restart(&(struct emulator_config){.lag_ns = LAG / 10}, OPTIONS(.release_delay_ms = 1));
-    char *one = take_tagged("one", CHUNK, 1);
-    char *two = take_tagged("two", 1024, 2);
-    for (size_t i = 0; i < COUNT_OF(tags); i++)
-        cr_assert_eq(pthread_create(&threads[i], NULL, take_turns, tags[i]), 0);
-    for (size_t round = 1; round <= 200; round++) {
-        give(take(round % 7 * CHUNK + 512, stream_b), stream_b);
-        assert_ok(ebb_pool_check(pool));
-    }
-    for (size_t i = 0; i < COUNT_OF(tags); i++)
-        pthread_join(threads[i], NULL);
-    give_checked(one, stream_a, 1);
-    give_checked(two, stream_a, 2);
 }
 
 static uint64_t pinnings_before;

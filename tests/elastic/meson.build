@@ -5,3 +5,5 @@ elastic_tests = files('../pool/fixture.c', 'buffers.c', 'faults.c', 'headroom.c'
   'manual.c', 'random.c', 'sleep.c', 'spill.c')
 test('elastic', executable('test-elastic', elastic_tests, elastic_examples, dependencies: test_deps),
   kwargs: test_kwargs)
+test('elastic-threads', executable('test-elastic-threads', 'threads.c', dependencies: rig_dep),
+  suite: 'threads', kwargs: test_kwargs)
