@@ -113,7 +113,8 @@ static void *run_pairs(void *argument)
     struct runner *runner = argument;
 
     must_cu(driver->context_push(context));
-    give(runner, take(runner, runner->sizes[0]));
+    for (size_t i = 0; i < SIZES; i++)
+        give(runner, take(runner, runner->sizes[i]));
     pthread_barrier_wait(runner->start);
     ns_per_pair(runner);
     return NULL;

@@ -43,7 +43,8 @@ void ebb_block_let_go(ebb_pool *pool, struct range *block)
     block->extent->space->scope->blocks--;
     block->kind = RANGE_LOOSE;
     ebb_range_stamp(block);
-    ebb_range_recycle(block);
+    if (!ebb_loan_repay(block))
+        ebb_range_recycle(block);
 }
 
 void ebb_block_end(ebb_pool *pool, struct range *block, struct fences fences)

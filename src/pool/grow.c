@@ -177,6 +177,7 @@ static void commit(struct growth *growth, struct range *first)
     bool created = false;
 
     ebb_ledger_note_held(growth->order->pool);
+    ebb_loan_note_growth(growth->order, &growth->plan);
     for (size_t i = 0; i < growth->plan.count; i++) {
         created |= !growth->plan.steps[i].donor;
         commit_step(growth, &growth->plan.steps[i]);
@@ -244,6 +245,21 @@ static ebb_status grow_into(struct order *order, struct window window, size_t bu
     return status;
 }
 
+/* With no budget, so that a loan never adds to held. */
+static ebb_status grow_on_loan(struct order *order, struct space *space)
+{
+    struct order whole = *order;
+    ebb_status status = EBB_OK;
+
+    whole.on_loan = true;
+    whole.span = round_up(order->span, order->pool->ledger.now.chunk_bytes);
+    struct window window = ebb_window_bare(&whole, space, 0);
+    if (window.first)
+        status = grow_into(&whole, window, 0);
+    order->result = whole.result;
+    return status;
+}
+
 /* Tells through `has_window` whether the addresses were there. */
 static ebb_status try_growing(struct order *order, struct space *space, size_t budget,
                               bool *has_window)
@@ -254,6 +270,13 @@ static ebb_status try_growing(struct order *order, struct space *space, size_t b
     EBB_TRY(ebb_order_admit(order));
     if (order->over_owner_limit)
         return EBB_OK;
+    if (space && space->kind == SPACE_LARGE) {
+        EBB_TRY(ebb_order_renew_loan(order));
+        if (!order->result && ebb_loan_is_wanted(order))
+            EBB_TRY(grow_on_loan(order, space));
+        if (order->result)
+            return EBB_OK;
+    }
     ebb_order_pace(order, &budget);
     if (order->address)
         EBB_TRY(ebb_window_at(order, &window));

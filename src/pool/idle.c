@@ -43,6 +43,8 @@ static struct range *retire(struct range *range, const struct mapping *mapping,
 {
     uintptr_t end = mapping_end(mapping);
 
+    if (mapping->loan)
+        ebb_loans_end(range->extent->space->pool, true);
     range = ebb_range_carve(range, mapping->addr, end);
     while (range_end(range) < end) {
         ebb_range_carve(range->next, mapping->addr, end);
@@ -116,8 +118,8 @@ static ebb_status sweep_extent(struct sweep *sweep, const struct extent *extent)
             range = range ? range : ebb_index_range(&sweep->pool->index, extent, at);
             status = step(sweep, &range, &at);
         }
-        /* Only a stale range stays in place without the lock. It saves a long walk. */
-        if (range && range->kind != RANGE_STALE)
+        /* Only a stale range off loan stays in place without the lock. It saves a long walk. */
+        if (range && (range->kind != RANGE_STALE || range_first_mapping(range)->loan))
             range = NULL;
         pool_unlock(sweep->pool);
     }
@@ -129,6 +131,12 @@ ebb_status ebb_retire_idle(ebb_pool *pool, struct idle_rule rule)
     /* One more than the clock, as 0 means "not seen idle". */
     struct sweep sweep = {.pool = pool, .rule = rule, .now = pool->device.driver->now_ns() + 1};
 
+    /* A chunk goes back to the driver only with its last mapping. */
+    if (!rule.by_age) {
+        pool_lock(pool);
+        ebb_loans_end(pool, true);
+        pool_unlock(pool);
+    }
     for (size_t i = 0; i < pool->index.extent_count; i++)
         EBB_TRY(sweep_extent(&sweep, pool->index.extents[i]));
     return EBB_OK;

@@ -19,6 +19,7 @@ library_sources += files(
   'index.c',
   'inspect.c',
   'ledger.c',
+  'loan.c',
   'miss.c',
   'observer.c',
   'pace.c',

@@ -21,6 +21,7 @@ struct order {
     bool may_mend;           /* only at the first try */
     bool mending;            /* it has passed over an island */
     bool fresh_only;         /* no free range: the device has to give what it can first */
+    bool on_loan;            /* it wants whole chunks, all moved, on addresses of their own */
     bool may_pace;
     struct stream *paced_by; /* whose work it would rather wait for than grow */
     bool over_owner_limit;   /* why the latest attempt did not fit */
@@ -79,6 +80,9 @@ bool ebb_window_should_mend(const struct order *order, const struct range *fit);
 
 struct window ebb_window_choose(const struct order *order, struct space *space);
 
+/* Bare addresses from the start of a cell, with `gap` more of them on both sides. */
+struct window ebb_window_bare(const struct order *order, struct space *space, size_t gap);
+
 /* The window at the order's address. No window, and EBB_OK, if queued work is in the way. */
 ebb_status ebb_window_at(const struct order *order, struct window *out);
 
@@ -105,5 +109,15 @@ struct plan {
 /* Changes nothing in the pool. The caller frees the steps. */
 ebb_status ebb_plan(const struct order *order, struct window window, size_t device_budget,
                     struct plan *plan);
+
+/* ---- loan.c; needs `lock` and slow_lock ---- */
+
+/* Serves the order with the chunks that an equal one had, if they are all idle. */
+ebb_status ebb_order_renew_loan(struct order *order);
+
+bool ebb_loan_is_wanted(const struct order *order);
+
+/* Counts the plan's moves, which are about to be committed, and makes the loan if one is due. */
+void ebb_loan_note_growth(const struct order *order, const struct plan *plan);
 
 #endif

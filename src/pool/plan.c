@@ -79,6 +79,17 @@ static ebb_status gather_in(struct planner *planner, struct bins *bins, int gaps
     return EBB_OK;
 }
 
+static bool may_give(const struct planner *planner, const struct space *space)
+{
+    /* Else a loop of one small and one large block would move this chunk to and fro. */
+    bool is_last_small_chunk = space_is_small(space) && space->scope == planner->space->scope &&
+                               space != planner->space &&
+                               space->pool->ledger.now.small_bytes <= planner->sizes[CELL] &&
+                               planner->budget[ON_DEVICE] >= planner->bare_bytes;
+
+    return !space->whole_only && scope_yields_chunks(space->scope) && !is_last_small_chunk;
+}
+
 /* Islands first and holes between blocks last, each from the smallest: that frays the least. */
 static ebb_status gather(struct planner *planner)
 {
@@ -86,7 +97,7 @@ static ebb_status gather(struct planner *planner)
         EACH_SPACE(space, planner->order->pool) {
             size_t home = HOME_READY;
 
-            if (space->whole_only || !scope_yields_chunks(space->scope))
+            if (!may_give(planner, space))
                 continue;
             do
                 EBB_TRY(gather_in(planner, space_bins(space, home), gaps));

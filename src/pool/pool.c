@@ -58,6 +58,7 @@ static void init_fields(ebb_pool *pool, const ebb_pool_options *options)
     list_init(&pool->unreleased);
     list_init(&pool->spaces);
     list_init(&pool->stale);
+    list_init(&pool->loans);
     list_init(&pool->scopes);
     list_init(&pool->captures);
     list_init(&pool->pressure_callbacks);

@@ -83,6 +83,16 @@ struct observer {
     void *context;
 };
 
+/* A request whose chunks have had to move. */
+struct habit {
+    size_t bytes;
+    size_t live_chunks; /* the pool's live bytes at the time */
+
+    uint64_t seen_at;
+};
+
+enum { HABIT_SLOTS = 31 };
+
 struct worker {
     pthread_t thread;
     pthread_mutex_t lock;
@@ -121,6 +131,8 @@ struct ebb_pool {
     struct ledger ledger;
     struct list spaces;
     struct list stale;
+    struct list loans;
+    struct habit habits[HABIT_SLOTS];
     ebb_scope base_scope;
     struct list scopes;
     uint64_t last_scope_id;
@@ -346,6 +358,14 @@ ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct str
 
 /* Retires entries of streams that have been idle since the last sweep, or with `now` are idle. */
 void ebb_streams_sweep(ebb_pool *pool, bool now);
+
+/* ---- loan.c; needs `lock` ---- */
+
+/* If a block that has just ended was on loan, gives its chunks back and makes it stale. */
+bool ebb_loan_repay(struct range *range);
+
+/* Lets the spare mappings of unused loans, or of `all`, be unmapped. */
+void ebb_loans_end(ebb_pool *pool, bool all);
 
 /* ---- source.c ---- */
 

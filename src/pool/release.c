@@ -9,10 +9,12 @@ enum { REAP_BATCH = 32 };
 /* A graph's destructor runs on the driver's own thread, a moment after the graph is gone. */
 #define GRAPH_GRACE_NS (50 * MILLISECOND)
 
-/* An exposed chunk is never reused, but a graph may go on using its addresses. */
+/* A loan will use it again. An exposed chunk is never reused, but a graph may still use it. */
 static bool is_needed(const struct range *stale)
 {
-    return range_first_mapping(stale)->exposed && scope_keeps_backed(stale->extent->space->scope);
+    const struct mapping *mapping = range_first_mapping(stale);
+
+    return mapping->loan || (mapping->exposed && scope_keeps_backed(stale->extent->space->scope));
 }
 
 static bool has_passed(const ebb_pool *pool, const struct range *stale)
@@ -179,6 +181,7 @@ static void gather_freed(ebb_pool *pool)
     pool_lock(pool);
     ebb_captures_sweep(pool, false);
     ebb_fronts_drain(pool);
+    ebb_loans_end(pool, false);
     pool_unlock(pool);
 }
 

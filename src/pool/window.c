@@ -67,16 +67,10 @@ static bool has_outgrown(const struct order *order, struct space *space)
            ebb_bins_fit(bins, order->span - order->span / 16, 1);
 }
 
-/*
- * A buffer that keeps being copied into a larger one would move all its chunks at every step.
- * With bare addresses on both sides, it and its predecessor grow in place instead.
- */
-static void leave_headroom(struct search *search, struct space *space)
+struct window ebb_window_bare(const struct order *order, struct space *space, size_t gap)
 {
-    const struct order *order = search->order;
     size_t chunk = order->pool->ledger.now.chunk_bytes;
-    size_t gap = order->span;
-    struct search roomy = {.order = order};
+    struct search search = {.order = order};
 
     LIST_EACH(struct range, bare, &space->bare, link) {
         uintptr_t base = bare->extent->base;
@@ -84,10 +78,9 @@ static void leave_headroom(struct search *search, struct space *space)
             align_up(base + round_up(bare->addr + gap - base, chunk), order->alignment);
 
         if (start + order->span + gap <= range_end(bare))
-            consider(&roomy, bare, start, bare->bytes);
+            consider(&search, bare, start, bare->bytes);
     }
-    if (roomy.best.first)
-        *search = roomy;
+    return search.best;
 }
 
 /*
@@ -123,8 +116,15 @@ struct window ebb_window_choose(const struct order *order, struct space *space)
                      bare->bytes);
     }
     if (search.best.first && !order->mending && search.cost > order->span / 2 &&
-        has_outgrown(order, space))
-        leave_headroom(&search, space);
+        has_outgrown(order, space)) {
+        /*
+         * A buffer that keeps being copied into a larger one would move all its chunks at every
+         * step. With bare addresses on both sides, it and its predecessor grow in place instead.
+         */
+        struct window roomy = ebb_window_bare(order, space, order->span);
+        if (roomy.first)
+            return roomy;
+    }
     return search.best;
 }
 
