@@ -5,6 +5,7 @@ need. A PyTorch job also runs on PyTorch's own allocator, to see what its snapsh
 """
 
 import argparse
+import functools
 import json
 import re
 import subprocess
@@ -27,8 +28,15 @@ def run(command: list[Any], *, must_succeed: bool = False) -> subprocess.Complet
     return done
 
 
+@functools.cache
+def card_bytes() -> int:
+    info = json.loads(run([*EBBALLOC, "info", "--json"], must_succeed=True).stdout)
+    return int(info["driver"]["devices"][0]["total_bytes"])
+
+
 def report(path: Path) -> Any:
-    return json.loads(run([*EBBALLOC, "report", "--json", path], must_succeed=True).stdout)
+    command = [*EBBALLOC, "report", "--json", "--card", card_bytes(), path]
+    return json.loads(run(command, must_succeed=True).stdout)
 
 
 def verdict(job: str, good: bool, text: str) -> bool:

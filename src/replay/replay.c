@@ -15,9 +15,10 @@ enum { EMULATED_DEVICES = 16 };
 
 ebb_status ebb_replay_open(struct replay *replay, const struct replay_options *options)
 {
-    /* More than any card has, so that only a limit makes a real job fail. */
+    /* By default more than any card has, so that only a limit makes a real job fail. */
     struct emulator_config config = {.device_count = EMULATED_DEVICES,
-                                     .capacity_bytes = EMULATED_CAPACITY,
+                                     .capacity_bytes = options->card_bytes ? options->card_bytes
+                                                                           : EMULATED_CAPACITY,
                                      .lag_ns = GPU_LAG,
                                      .manual_clock = true,
                                      .no_contents = true};

@@ -14,6 +14,7 @@ struct replay_options {
     bool verify;
     size_t limit_bytes; /* as in ebb_pool_options */
     size_t chunk_bytes;
+    size_t card_bytes; /* of an emulated device; default 1 TiB */
 };
 
 struct replay {

@@ -30,7 +30,8 @@ static ebb_status take_event(struct survey *survey, const struct trace_event *ev
     return ebb_profile_add(&device->profile, lane, event, &block);
 }
 
-ebb_status ebb_survey_run(struct survey *survey, struct byte_source source, size_t limit_bytes)
+ebb_status ebb_survey_run(struct survey *survey, struct byte_source source,
+                          const struct replay_options *options)
 {
     struct replay *replay = &survey->replay;
     struct device_survey *device;
@@ -38,7 +39,7 @@ ebb_status ebb_survey_run(struct survey *survey, struct byte_source source, size
 
     *survey = (struct survey){0};
     EBB_TRY(ebb_trace_open(source, &survey->reader));
-    EBB_TRY(ebb_replay_open(replay, &(struct replay_options){.limit_bytes = limit_bytes}));
+    EBB_TRY(ebb_replay_open(replay, options));
     for (;;) {
         EBB_TRY(ebb_trace_next(survey->reader, &event));
         if (event.action == TRACE_END)

@@ -19,7 +19,8 @@ struct survey {
 };
 
 /* On failure, too, the survey needs ebb_survey_close. */
-ebb_status ebb_survey_run(struct survey *survey, struct byte_source source, size_t limit_bytes);
+ebb_status ebb_survey_run(struct survey *survey, struct byte_source source,
+                          const struct replay_options *options);
 void ebb_survey_close(struct survey *survey);
 
 #endif

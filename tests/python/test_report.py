@@ -111,7 +111,7 @@ def test_the_limit_of_the_environment_plays_no_part(trace):
         (gzip.compress(TRACE.encode())[:-20], "cannot decompress it"),
         (lzma.compress(TRACE.encode())[:-20], "cannot decompress it"),
         (gzip.compress(bytes(MIB)) * 1000, "not a text file"),
-        (b"Action,Pointer,Size\nallocate,1,2000000000000\n", "limit of 1 TiB on a device"),
+        (b"Action,Pointer,Size\nallocate,1,2000000000000\n", "the emulated card of 1.00 TiB"),
     ],
     ids=range(7),
 )
@@ -127,6 +127,8 @@ def test_bad_arguments_are_named_and_lose_nothing(trace, tmp_path):
         ([tmp_path / "none.csv"], "No such file"),
         ([tmp_path], "Is a directory"),
         ([trace, "--limit", "lots"], "is not a size"),
+        ([trace, "--card", "2TiB"], "at most 1TiB"),
+        ([trace, "--card", "100MiB"], "more than the emulated card of 100.00 MiB"),
         ([trace, "--plot", tmp_path / "a.gif"], "does not end in .png or .svg"),
         ([trace, "--html", tmp_path / "no" / "a.html"], "there is no folder"),
         ([trace, "--html", trace], "would be overwritten"),

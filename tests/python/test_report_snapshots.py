@@ -97,6 +97,21 @@ def test_the_peak_is_split_by_call_site_with_a_name_for_the_backward_pass(report
     ]
 
 
+def test_a_free_that_waits_for_another_stream_ends_the_block_but_is_not_reused_at_once(report):
+    history = [
+        event("alloc", 0, 64),
+        event("free_requested", 0, 64, 1),
+        event("alloc", 64, 64, 2),
+        event("free_completed", 0, 64, 3),
+    ]
+    found = report({"segments": [], "device_traces": [history]})
+    assert (found["need_bytes"], found["peak_held_bytes"]) == (64 * MIB, 128 * MIB)
+    assert found["notes"] == []
+
+    history[2:] = reversed(history[2:])
+    assert report({"segments": [], "device_traces": [history]})["peak_held_bytes"] == 64 * MIB
+
+
 def test_devices_are_apart_and_one_may_have_no_history(report):
     segments = [*SEGMENTS, segment(0, [200, -56], device=2), segment(0, [-2], device=3)]
     found = report({"segments": segments, "device_traces": [HISTORY, [], []]})

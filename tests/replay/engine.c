@@ -144,7 +144,8 @@ Test(survey, running_out_of_host_memory_anywhere_leaks_nothing)
         struct survey survey;
 
         ebb_host_fail(nth, false);
-        ebb_status status = ebb_survey_run(&survey, source_of(&source), EBB_NO_LIMIT);
+        ebb_status status =
+            ebb_survey_run(&survey, source_of(&source), &(struct replay_options){0});
         bool injected = ebb_host_disarm();
         ebb_survey_close(&survey);
 

@@ -74,8 +74,9 @@ Test(recorder, loses_nothing_from_many_threads_or_from_exit_handlers)
         run_job(path);
     cr_assert(waitpid(child, &status, 0) == child && status == 0);
 
-    cr_assert_eq(ebb_survey_run(&survey, (struct byte_source){read_file, file}, EBB_NO_LIMIT),
-                 EBB_OK, "%s", ebb_last_error());
+    cr_assert_eq(
+        ebb_survey_run(&survey, (struct byte_source){read_file, file}, &(struct replay_options){0}),
+        EBB_OK, "%s", ebb_last_error());
     cr_assert_eq(survey.replay.events, 2 * (THREADS * PAIRS + 1));
     for (int device = 0; device < DEVICES; device++)
         cr_assert_eq(survey.devices[device]->never_freed_blocks, 0);

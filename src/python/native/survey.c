@@ -137,15 +137,17 @@ static PyObject *run(PyObject *module, PyObject *args)
     static bool running;
     struct byte_source source = {.read = read_from_python};
     unsigned long long limit;
+    unsigned long long card;
     struct survey survey;
     PyObject *result = NULL;
 
-    if (!PyArg_ParseTuple(args, "OK", &source.context, &limit))
+    if (!PyArg_ParseTuple(args, "OKK", &source.context, &limit, &card))
         return NULL;
     if (running)
         return PyErr_Format(PyExc_RuntimeError, "only one trace can be replayed at a time");
     running = true;
-    ebb_status status = ebb_survey_run(&survey, source, limit);
+    struct replay_options options = {.limit_bytes = limit, .card_bytes = card};
+    ebb_status status = ebb_survey_run(&survey, source, &options);
     if (status == EBB_OK)
         result = Py_BuildValue("sN", ebb_status_name(status), survey_fields(&survey));
     else if (!PyErr_Occurred())

@@ -12,8 +12,9 @@ from ebballoc._errors import InvalidArgumentError, for_status
 from ebballoc._report import unpickle
 from ebballoc._report.snapshot import Site, Snapshot
 from ebballoc._report.source import Progress, Source
-from ebballoc._units import UNBOUNDED
+from ebballoc._units import UNBOUNDED, format_size
 
+MAX_CARD = 2**40
 _PICKLE_MARK = b"\x80"
 NO_OWNER = "all"
 
@@ -116,15 +117,20 @@ def _notes(facts: dict[str, Any]) -> Iterator[str]:
         yield f"{count} free(s) gave another size than the allocation, whose size was used"
 
 
-def _replay(name: str, source: Source, limit: int | None, progress: Progress) -> Report:
+def _replay(
+    name: str, source: Source, limit: int | None, card: int | None, progress: Progress
+) -> Report:
     snapshot = None
     if source.starts_with(_PICKLE_MARK):
         snapshot = Snapshot(unpickle.load(source), progress)
     else:
         source.set_limit(_survey.MAX_TRACE_BYTES)
-    status, facts = _survey.run((snapshot or source).read, limit or UNBOUNDED)
+    card = card or (min(snapshot.likely_card(), MAX_CARD) if snapshot else MAX_CARD)
+    status, facts = _survey.run((snapshot or source).read, limit or UNBOUNDED, card)
     if status == "EBB_ERR_NO_MEMORY":
-        raise InvalidArgumentError("the job needs more than the limit of 1 TiB on a device")
+        raise InvalidArgumentError(
+            f"the job needs more than the emulated card of {format_size(card)}"
+        )
     if status != "EBB_OK":
         raise for_status(status, facts)
     return Report(
@@ -137,7 +143,7 @@ def _replay(name: str, source: Source, limit: int | None, progress: Progress) ->
     )
 
 
-def analyse(path: str, limit: int | None) -> Report:
+def analyse(path: str, limit: int | None, card: int | None = None) -> Report:
     """Replays a trace or a snapshot. A `path` of "-" is standard input."""
     piped = path == "-"
     name = "standard input" if piped else path
@@ -147,7 +153,7 @@ def analyse(path: str, limit: int | None) -> Report:
         try:
             raw = io.FileIO(sys.stdin.fileno() if piped else path, closefd=not piped)
             source = Source(stack.enter_context(io.BufferedReader(raw)), progress)
-            return _replay(name, source, limit, progress)
+            return _replay(name, source, limit, card, progress)
         except OSError as error:
             raise InvalidArgumentError(f"{name}: cannot read it: {error.strerror}") from None
         except InvalidArgumentError as error:

@@ -18,12 +18,14 @@ MAX_ENTRIES = 20_000_000  # events, segments and blocks together
 _MAX_DEVICES = 64
 _MAX_SIZE = 2**46
 _SITES_RANKED = 10
-_HEADER = "Time,Action,Pointer,Size,Stream,Device,Owner,Held\n"
+_USUAL_CARD = 80 << 30
+_HEADER = "Time,Action,Pointer,Size,Stream,Device,Owner,Held,Order\n"
 _FIRST_ROW_LINE = 2
 _ROWS_AT_ONCE = 256
 _HELD_CHANGE = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _ACTIONS = {
     "alloc": "allocate",
+    "free_requested": "free",
     "free_completed": "free",
     "free": "free",
     "oom": "allocate failure",
@@ -39,6 +41,7 @@ class _Row(NamedTuple):
     device: int
     held: int
     frames: object
+    order: str = "stream"
 
 
 @dataclass
@@ -78,6 +81,58 @@ def _list(value: object, name: str) -> list[Any]:
     if not isinstance(value, list):
         raise InvalidArgumentError(f"this is not a PyTorch memory snapshot: {name} is not a list")
     return value
+
+
+def _live_sizes(rows: list[_Row]) -> Iterator[int]:
+    """Before the first row, and after each."""
+    signs = {"allocate": 1, "free": -1}
+    return itertools.accumulate((signs.get(row.action, 0) * row.size for row in rows), initial=0)
+
+
+class _History:
+    """One device's events as rows, and every value of held. Held counts from 0 at the start."""
+
+    def __init__(self, device: int) -> None:
+        self.rows: list[_Row] = []
+        self.held = [0]
+        self._device = device
+        self._requested: set[int] = set()
+
+    def add(self, event: dict[Any, Any]) -> None:
+        name = event.get("action")
+        if not isinstance(name, str):
+            raise InvalidArgumentError("'action' is not text")
+        if name in _HELD_CHANGE:
+            size = _number(event, "size", end=_MAX_SIZE)
+            self.held.append(self.held[-1] + _HELD_CHANGE[name] * size)
+        elif name in _ACTIONS:
+            self._add_row(name, self._row(name, event))
+
+    def _row(self, name: str, event: dict[Any, Any]) -> _Row:
+        failed = name == "oom"
+        earliest = self.rows[-1].time_us if self.rows else 0
+        return _Row(
+            time_us=max(earliest, _number(event, "time_us", 0, 2**52)),
+            action=_ACTIONS[name],
+            address=0 if failed else _number(event, "addr"),
+            size=_number(event, "size", end=2**64 if failed else _MAX_SIZE),
+            stream=_number(event, "stream", 0),
+            device=self._device,
+            held=self.held[-1],
+            frames=event.get("frames"),
+        )
+
+    def _add_row(self, name: str, row: _Row) -> None:
+        """A free that does not complete at once waits for streams that no event names."""
+        if name == "free_requested":
+            self._requested.add(row.address)
+            self.rows.append(row._replace(order="any"))
+        elif name == "free_completed" and row.address in self._requested:
+            self._requested.remove(row.address)
+            if self.rows[-1].address == row.address:
+                self.rows[-1] = self.rows[-1]._replace(order="stream")
+        else:
+            self.rows.append(row)
 
 
 class Snapshot:
@@ -138,34 +193,16 @@ class Snapshot:
             address += span
 
     def _read_history(self, device: _Device) -> tuple[list[_Row], list[int]]:
-        """The rows, and every value of held. Both count held from 0 at the start."""
-        rows, held, time_us = [], [0], 0
+        history = _History(device.ordinal)
         for index, value in enumerate(device.history):
             try:
-                event = _entry(value)
-                name = event.get("action")
-                if not isinstance(name, str):
-                    raise InvalidArgumentError("'action' is not text")
-                if name in _HELD_CHANGE:
-                    held.append(
-                        held[-1] + _HELD_CHANGE[name] * _number(event, "size", end=_MAX_SIZE)
-                    )
-                elif name in _ACTIONS:
-                    failed = name == "oom"
-                    time_us = max(time_us, _number(event, "time_us", 0, 2**52))
-                    address = 0 if failed else _number(event, "addr")
-                    size = _number(event, "size", end=2**64 if failed else _MAX_SIZE)
-                    stream = _number(event, "stream", 0)
-                    place = (address, size, stream, device.ordinal)
-                    rows.append(
-                        _Row(time_us, _ACTIONS[name], *place, held[-1], event.get("frames"))
-                    )
+                history.add(_entry(value))
             except InvalidArgumentError as error:
                 where = f"event {index} of device {device.ordinal}"
                 raise InvalidArgumentError(f"{where}: {error}") from None
             if index % 4096 == 0:
                 self._progress.show("reading the history", index, len(device.history))
-        return rows, held
+        return history.rows, history.held
 
     def _rebuild(self, device: _Device) -> None:
         history, held = self._read_history(device)
@@ -175,7 +212,7 @@ class Snapshot:
         first_mention = {row.address: row for row in reversed(history)}
         older = [row for at, row in device.final_blocks.items() if at not in first_mention]
         older += [
-            row._replace(action="allocate", frames=None)
+            row._replace(action="allocate", frames=None, order="stream")
             for row in first_mention.values()
             if row.action == "free"
         ]
@@ -202,7 +239,7 @@ class Snapshot:
             seconds, micros = divmod(max(row.time_us - start, 0), 10**6)
             yield (
                 f"{seconds}.{micros:06},{row.action},{row.address:x},{row.size},{row.stream:x},"
-                f"{row.device},torch,{row.held}\n"
+                f"{row.device},torch,{row.held},{row.order}\n"
             )
             if index % 4096 == 0:
                 self._progress.show("replaying", index, len(self._rows))
@@ -217,8 +254,7 @@ class Snapshot:
 
     def sites_at_peak(self, device: int) -> list[Site]:
         rows = self._devices[device].rows if device in self._devices else []
-        signs = {"allocate": 1, "free": -1}
-        sizes = [0, *itertools.accumulate(signs.get(row.action, 0) * row.size for row in rows)]
+        sizes = list(_live_sizes(rows))
         latest = {row.address: row for row in rows[: sizes.index(max(sizes))]}
 
         places: dict[int, str] = {}  # blocks share their lists of frames
@@ -235,6 +271,14 @@ class Snapshot:
 
     def peak_held(self, device: int) -> int:
         return self._devices[device].peak_held if device in self._devices else 0
+
+    def likely_card(self) -> int:
+        """No snapshot tells the card's size, but it had room for what PyTorch held."""
+        devices = self._devices.values()
+        held = max(
+            (max(each.peak_held, max(_live_sizes(each.rows))) for each in devices), default=0
+        )
+        return max(_USUAL_CARD, held + held // 4)
 
     def notes(self) -> Iterator[str]:
         for device in self._devices.values():

@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit", metavar="SIZE", help="say whether it fits in this, and exit with 1 if not"
     )
+    parser.add_argument(
+        "--card", metavar="SIZE", help="the card's memory, which matters with several streams"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--html", metavar="FILE", type=Path, help="write a self-contained page")
     parser.add_argument("--plot", metavar="FILE", type=Path, help="write the chart as .png or .svg")
@@ -78,8 +81,11 @@ def main(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
     limit = None if arguments.limit is None else to_bytes(arguments.limit, "--limit")
+    card = None if arguments.card is None else to_bytes(arguments.card, "--card")
+    if card and card > model.MAX_CARD:
+        raise InvalidArgumentError("--card must be at most 1TiB")
     _check_outputs(arguments)
-    report = model.analyse(arguments.file, limit)
+    report = model.analyse(arguments.file, limit, card)
     if arguments.html or arguments.plot:
         _write_outputs(report, arguments.html, arguments.plot)
     print(plain.as_json(report) if arguments.json else plain.as_text(report))
