@@ -32,50 +32,84 @@ static bool is_committed(const ebb_buffer *buffer, uintptr_t page)
     return ebb_pages_find(buffer, (struct pages){page, page + buffer->page_bytes}, true) == page;
 }
 
-static ebb_status is_capturing(const ebb_buffer *buffer, ebb_stream stream, bool *capturing)
+/* What a decommit has left on a page. */
+struct remains {
+    bool stale;      /* the mapping of a chunk that went elsewhere, or is being released */
+    bool busy;       /* work that a new block of the stream `home` would not be behind */
+    bool worth_wait; /* and events follow that work */
+};
+
+static struct remains remains_on(const ebb_buffer *buffer, uintptr_t page, uint16_t home)
 {
     ebb_pool *pool = buffer->pool;
-    struct stream_call call;
-
-    *capturing = false;
-    if (stream == EBB_BUFFER_ANY_STREAM)
-        return EBB_OK;
-    EBB_TRY(ebb_stream_enter(&pool->streams, pool->device.ordinal, stream, &call));
-    *capturing = call.capture != CU_CAPTURE_NONE;
-    stream_leave(&call);
-    return EBB_OK;
-}
-
-static bool has_stale(const ebb_buffer *buffer, struct pages pages)
-{
-    ebb_pool *pool = buffer->pool;
+    struct remains remains = {0};
 
     pool_lock(pool);
-    const struct range *range = ebb_index_range(&pool->index, buffer->extent, pages.start);
-    while (range && range->addr < pages.end && range->kind != RANGE_STALE)
-        range = range->next;
-    bool found = range && range->addr < pages.end;
+    for (uintptr_t at = page; at < page + buffer->page_bytes;) {
+        const struct range *range = ebb_index_range(&pool->index, buffer->extent, at);
+        bool stale = range->kind == RANGE_STALE;
+
+        if (!stale && range->kind != RANGE_FREE) {
+            at = range_end(range);
+            continue;
+        }
+        const struct mapping *mapping = extent_mapping(buffer->extent, at);
+        struct fences pending =
+            ebb_fences_pending(&pool->streams, mapping_fences(mapping, range->fences));
+        bool busy = !fences_are_only(&pending, stale ? NO_STREAM : home);
+        remains.stale |= stale;
+        remains.busy |= busy;
+        remains.worth_wait |= busy && ebb_fences_will_pass(&pool->streams, pending);
+        at = mapping_end(mapping);
+    }
     pool_unlock(pool);
-    return found;
+    return remains;
 }
 
-/* A page whose chunk went elsewhere is still mapped, and the pool would take that for a shortage.
- */
-static ebb_status unmap_old_pages(const ebb_buffer *buffer, struct pages pages)
+static ebb_status outlast_remains(const ebb_buffer *buffer, uintptr_t page, uint16_t home,
+                                  bool may_wait)
 {
     ebb_pool *pool = buffer->pool;
+    struct wait wait = pool_wait(pool);
+    struct remains remains;
+
+    for (;;) {
+        EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
+        remains = remains_on(buffer, page, home);
+        if (!remains.worth_wait || !may_wait)
+            break;
+        EBB_TRY(ebb_pool_pause(pool, &wait));
+    }
+    if (!remains.stale)
+        return EBB_OK;
+    pthread_mutex_lock(&pool->slow_lock);
+    ebb_status status = ebb_reap(pool);
+    pthread_mutex_unlock(&pool->slow_lock);
+    return status;
+}
+
+/* The pool would wait too, but as for a shortage: it would first release all its idle memory. */
+static ebb_status clear_page(const ebb_buffer *buffer, uintptr_t page, uint16_t home, bool may_wait)
+{
+    struct remains remains = remains_on(buffer, page, home);
     struct driver_guard guard;
 
-    if (!has_stale(buffer, pages))
+    if (!remains.stale && !remains.busy)
         return EBB_OK;
-    EBB_TRY(pool_enter_driver(pool, &guard));
-    ebb_status status = ebb_streams_poll(&pool->streams, (struct poll){.patient = true});
-    pthread_mutex_lock(&pool->slow_lock);
-    if (status == EBB_OK)
-        status = ebb_reap(pool);
-    pthread_mutex_unlock(&pool->slow_lock);
+    EBB_TRY(pool_enter_driver(buffer->pool, &guard));
+    ebb_status status = outlast_remains(buffer, page, home, may_wait);
     ebb_driver_leave(&guard);
     return status;
+}
+
+/* Gives a call with no stream for EBB_BUFFER_ANY_STREAM. */
+static ebb_status enter_stream(const ebb_buffer *buffer, ebb_stream stream,
+                               struct stream_call *call)
+{
+    *call = (struct stream_call){0};
+    if (stream == EBB_BUFFER_ANY_STREAM)
+        return EBB_OK;
+    return ebb_stream_enter(&buffer->pool->streams, buffer->pool->device.ordinal, stream, call);
 }
 
 bool ebb_page_try_commit(const ebb_buffer *buffer, uintptr_t page)
@@ -93,8 +127,7 @@ bool ebb_page_try_commit(const ebb_buffer *buffer, uintptr_t page)
         .kind = SPACE_LARGE,
     };
 
-    if (!is_committed(buffer, page) &&
-        unmap_old_pages(buffer, (struct pages){page, page + order.span}) == EBB_OK &&
+    if (!is_committed(buffer, page) && clear_page(buffer, page, NO_STREAM, false) == EBB_OK &&
         pool_enter_driver(buffer->pool, &guard) == EBB_OK) {
         (void)ebb_order_miss(&order, order.kind);
         ebb_driver_leave(&guard);
@@ -105,6 +138,7 @@ bool ebb_page_try_commit(const ebb_buffer *buffer, uintptr_t page)
 struct commit {
     const ebb_buffer *buffer;
     ebb_request request;
+    uint16_t home;
     void **added;
     size_t added_count;
     size_t added_capacity;
@@ -117,6 +151,7 @@ static ebb_status add_page(struct commit *commit, uintptr_t page)
     if (!ebb_host_grow(&commit->added, &commit->added_capacity, commit->added_count + 1,
                        sizeof block))
         return ebb_fail_host();
+    EBB_TRY(clear_page(commit->buffer, page, commit->home, true));
     commit->request.address = (void *)page;
     ebb_status status = ebb_alloc_with(commit->buffer->pool, &commit->request, &block);
     if (status == EBB_OK)
@@ -157,20 +192,22 @@ static ebb_status check_possible(const ebb_buffer *buffer, struct pages pages)
 static ebb_status add_pages(struct commit *commit, struct pages pages, ebb_stream stream)
 {
     const ebb_buffer *buffer = commit->buffer;
-    bool capturing;
+    struct stream_call call;
+    ebb_status status = EBB_OK;
 
     EBB_TRY(check_possible(buffer, pages));
-    EBB_TRY(is_capturing(buffer, stream, &capturing));
-    EBB_TRY(unmap_old_pages(buffer, pages));
-    if (capturing || stream == EBB_BUFFER_ANY_STREAM)
-        commit->request.flags = EBB_ALLOC_READY;
-    else
+    EBB_TRY(enter_stream(buffer, stream, &call));
+    if (call.stream && call.capture == CU_CAPTURE_NONE) {
         commit->request.stream = stream;
-    EACH_PAGE(page, buffer, pages, false)
-    {
-        EBB_TRY(add_page(commit, page));
+        commit->home = call.stream->index;
+    } else {
+        commit->request.flags = EBB_ALLOC_READY;
     }
-    return EBB_OK;
+    EACH_PAGE(page, buffer, pages, false)
+        if ((status = add_page(commit, page)) != EBB_OK)
+            break;
+    stream_leave(&call);
+    return status;
 }
 
 ebb_status ebb_pages_commit(const ebb_buffer *buffer, struct pages pages, ebb_stream stream)
@@ -199,10 +236,11 @@ ebb_status ebb_pages_commit(const ebb_buffer *buffer, struct pages pages, ebb_st
 
 ebb_status ebb_pages_check_stream(const ebb_buffer *buffer, ebb_stream stream)
 {
-    bool capturing;
+    struct stream_call call;
 
-    EBB_TRY(is_capturing(buffer, stream, &capturing));
-    if (capturing)
+    EBB_TRY(enter_stream(buffer, stream, &call));
+    stream_leave(&call);
+    if (call.capture != CU_CAPTURE_NONE)
         return ebb_fail(EBB_ERR_STATE, "a capturing stream cannot decommit a buffer's pages");
     return EBB_OK;
 }
@@ -210,8 +248,7 @@ ebb_status ebb_pages_check_stream(const ebb_buffer *buffer, ebb_stream stream)
 ebb_status ebb_pages_decommit(const ebb_buffer *buffer, struct pages pages, ebb_stream stream)
 {
     ebb_ahead_cancel(buffer, pages);
-    EACH_PAGE(page, buffer, pages, true)
-    {
+    EACH_PAGE(page, buffer, pages, true) {
         EBB_TRY(stream == EBB_BUFFER_ANY_STREAM ? ebb_free_any_stream(buffer->pool, (void *)page)
                                                 : ebb_free(buffer->pool, (void *)page, stream));
     }

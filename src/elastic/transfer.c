@@ -111,8 +111,7 @@ static ebb_status copy_out(struct tag *tag, const struct run *run, const struct 
 static ebb_status evict(struct tag *tag, const struct run *run, const struct stretch *stretch)
 {
     (void)tag, (void)run;
-    EACH_MAPPING_IN(mapping, stretch)
-    {
+    EACH_MAPPING_IN(mapping, stretch) {
         if (mapping->chunk)
             EBB_TRY(ebb_mapping_evict(stretch->extent, mapping));
     }
@@ -142,8 +141,7 @@ static ebb_status restore(struct tag *tag, const struct run *run, const struct s
     size_t budget;
 
     EBB_TRY(ebb_chunk_budget(pool, &budget));
-    EACH_MAPPING_IN(mapping, stretch)
-    {
+    EACH_MAPPING_IN(mapping, stretch) {
         if (mapping->chunk)
             continue;
         if (budget < mapping->bytes)
@@ -153,8 +151,7 @@ static ebb_status restore(struct tag *tag, const struct run *run, const struct s
     }
     EBB_TRY(ebb_chunk_grant_access(pool, stretch->start, stretch->end - stretch->start));
     pool_lock(pool);
-    EACH_MAPPING_IN(mapping, stretch)
-    {
+    EACH_MAPPING_IN(mapping, stretch) {
         ebb_notify_mapping(pool, EBB_EVENT_MAP, stretch->extent, mapping);
     }
     pool_unlock(pool);

@@ -118,6 +118,22 @@ Test(buffers, a_stream_takes_its_own_pages_again_for_nothing)
     cr_assert_eq(stats().host_waits, 0);
 }
 
+Test(buffers, waiting_for_a_pages_old_work_costs_the_pool_no_idle_memory)
+{
+    ebb_buffer *buffer = new_buffer(GIB, NULL);
+    char *data = ebb_buffer_data(buffer);
+
+    assert_ok(ebb_buffer_resize(buffer, 2 * CHUNK, ANY));
+    churn(4 * CHUNK, stream_b);
+    rig_sync(stream_b);
+    rig_delay(stream_a, 50 * MILLISECOND);
+    rig_fill(stream_a, data, 2 * CHUNK, 1);
+    assert_ok(ebb_buffer_resize(buffer, 0, ANY));
+    assert_ok(ebb_buffer_resize(buffer, 2 * CHUNK, ANY));
+    cr_assert_not(rig_is_busy(stream_a));
+    cr_assert_eq(stats().release_calls, 0);
+}
+
 Test(buffers, pages_and_blocks_trade_chunks)
 {
     ebb_buffer *buffer = new_buffer(GIB, NULL);
