@@ -23,6 +23,8 @@ struct runner {
     size_t sizes[SIZES];
     unsigned pairs;
     pthread_barrier_t *start;
+    uint64_t began;
+    uint64_t ended;
 };
 
 static inline cu_ptr take(const struct runner *runner, size_t bytes)
@@ -116,7 +118,9 @@ static void *run_pairs(void *argument)
     for (size_t i = 0; i < SIZES; i++)
         give(runner, take(runner, runner->sizes[i]));
     pthread_barrier_wait(runner->start);
+    runner->began = ebb_clock_now();
     ns_per_pair(runner);
+    runner->ended = ebb_clock_now();
     return NULL;
 }
 
@@ -125,17 +129,20 @@ static double pairs_per_microsecond(struct runner *runners, unsigned count)
     pthread_t threads[THREADS];
     pthread_barrier_t start;
 
-    pthread_barrier_init(&start, NULL, count + 1);
+    pthread_barrier_init(&start, NULL, count);
     for (unsigned i = 0; i < count; i++) {
         runners[i].start = &start;
         pthread_create(&threads[i], NULL, run_pairs, &runners[i]);
     }
-    pthread_barrier_wait(&start);
-    uint64_t began = ebb_clock_now();
-    for (unsigned i = 0; i < count; i++)
+    uint64_t began = UINT64_MAX;
+    uint64_t ended = 0;
+    for (unsigned i = 0; i < count; i++) {
         pthread_join(threads[i], NULL);
+        began = min_size(began, runners[i].began);
+        ended = max_size(ended, runners[i].ended);
+    }
     pthread_barrier_destroy(&start);
-    return 1000.0 * count * runners[0].pairs / (double)(ebb_clock_now() - began);
+    return 1000.0 * count * runners[0].pairs / (double)(ended - began);
 }
 
 static void print_rates(enum allocator allocator, size_t bytes)
@@ -146,7 +153,7 @@ static void print_rates(enum allocator allocator, size_t bytes)
     for (unsigned i = 0; i < THREADS; i++) {
         prepare(&runners[i], allocator, pool);
         choose_sizes(&runners[i], bytes);
-        runners[i].pairs = allocator == OURS_LONG_LIVED && bytes ? 500000 : 5000;
+        runners[i].pairs = allocator == OURS_LONG_LIVED && bytes ? 300000 : 4000;
     }
     for (unsigned count = 1; count <= THREADS; count *= THREADS) {
         double samples[REPEATS];
