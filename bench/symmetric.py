@@ -19,6 +19,8 @@ import torch.distributed as dist
 import torch.distributed._symmetric_memory as symm
 import torch.multiprocessing
 
+import ebballoc.torch
+
 BACKENDS = ("pytorch", "ebballoc")
 MIB = 2**20
 SMALL_BYTES = 4096
@@ -71,6 +73,9 @@ def measure(backend, options, group):
         ),
         "held_mib": round((card_bytes_in_use(group) - before) / sharing / MIB, 1),
     }
+    if backend == "ebballoc":
+        stats = ebballoc.stats(torch.cuda.current_device())
+        figures["small_buffers"]["pool_held_mib"] = stats.held / MIB  # with the first buffer
     figures["4_mib_kept"] = time_buffers(options.count, group, keep=True)
     figures["4_mib_freed"] = time_buffers(options.count, group, keep=False)
     del first
@@ -80,8 +85,6 @@ def measure(backend, options, group):
 def run_rank(process, options, folder):
     backend, rank = BACKENDS[process // options.ranks], process % options.ranks
     if backend == "ebballoc":
-        import ebballoc.torch
-
         ebballoc.torch.use_symmetric_memory()
     torch.cuda.set_device(rank % torch.cuda.device_count())
     torch.empty(1, device="cuda")

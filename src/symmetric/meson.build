@@ -1,2 +1,3 @@
 library_sources += files('arena.c', 'heap.c', 'keeper.c', 'kernel.c', 'mappings.c', 'mesh.c',
-  'notices.c', 'round.c', 'segment.c', 'signal.c', 'spans.c', 'team.c', 'window.c')
+  'notices.c', 'round.c', 'segment.c', 'signal.c', 'spans.c', 'team.c', 'untagged.c',
+  'window.c')

@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "symmetric/arena.h"
+#include "symmetric/untagged.h"
 
 enum segment_kind ebb_segment_kind(const ebb_arena *arena, size_t request)
 {
@@ -22,7 +23,8 @@ ebb_status ebb_segment_create(ebb_arena *arena, size_t request, uint64_t flags, 
     ebb_request block = {.struct_size = sizeof block,
                          .bytes = ebb_segment_bytes(arena, request),
                          .flags = flags | EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS,
-                         .owner = arena->owner};
+                         .owner = arena->owner,
+                         .scope = ebb_untagged_scope(arena->pool)};
     void *base;
 
     EBB_TRY(ebb_alloc_with(arena->pool, &block, &base));

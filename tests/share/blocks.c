@@ -2,6 +2,7 @@
 #include "share/pair.h"
 
 #include <ebballoc/pin.h>
+#include <ebballoc/sleep.h>
 
 #include <stdatomic.h>
 
@@ -59,6 +60,7 @@ static void squeeze(void)
     void *other;
 
     RIG_OK(ebb_pool_trim(me.pool));
+    CHECK_FAILS(ebb_sleep(me.pool, "registered", EBB_SLEEP_DISCARD), EBB_ERR_STATE, "pinned");
     CHECK_FAILS(ebb_alloc(me.pool, 300 * MIB, me.stream, &other), EBB_ERR_NO_MEMORY, "");
     other = allocate(200 * MIB, 0);
     put(other, 200 * MIB, 2);
@@ -69,9 +71,11 @@ static void pinning(void)
 {
     enum { PAGES = 128 };
     size_t bytes = PAGES * (2 * MIB);
-    char *block = allocate(bytes, 0);
     cu_handle handles[PAGES];
 
+    RIG_OK(ebb_set_tag(me.pool, "registered"));
+    char *block = allocate(bytes, 0);
+    RIG_OK(ebb_set_tag(me.pool, NULL));
     watched = (struct watched){.start = (uintptr_t)block, .bytes = bytes};
     RIG_OK(ebb_pool_add_observer(me.pool, EBB_EVENT_UNMAP, count_unmapped, NULL));
     RIG_OK(ebb_pool_set_limit(me.pool, 512 * MIB));

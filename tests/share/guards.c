@@ -8,7 +8,9 @@
 
 static void run_pair(void (*main)(void))
 {
-    cr_assert_eq(ranks_run((struct ranks){.size = 2, .main = main, .emulator_only = true}), 0);
+    cr_assert_eq(ranks_run((struct ranks){
+                     .size = 2, .main = main, .emulator_only = true, .checks_host_leaks = true}),
+                 0);
 }
 
 static void bad_tickets(void)
@@ -186,5 +188,7 @@ static void failing(void)
 
 Test(guards, no_failure_leaks)
 {
-    cr_assert_eq(ranks_run((struct ranks){.size = 1, .main = failing, .emulator_only = true}), 0);
+    cr_assert_eq(ranks_run((struct ranks){
+                     .size = 1, .main = failing, .emulator_only = true, .checks_host_leaks = true}),
+                 0);
 }

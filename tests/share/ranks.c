@@ -264,7 +264,7 @@ static void live(const struct ranks *ranks, int rank)
     RIG_OK(ebb_pool_create(me.device, NULL, &me.pool));
     ranks->main();
     check_nothing_is_left(before, descriptors);
-    exit(0); /* so that the leak checker and the line counts run */
+    (ranks->checks_host_leaks ? exit : _exit)(0);
 }
 
 int ranks_run(struct ranks ranks)

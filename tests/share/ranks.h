@@ -17,7 +17,8 @@ struct ranks {
     void (*main)(void);
     struct emulator_config emulator; /* by default it has a device for each rank */
     bool emulator_only;
-    bool separate_hosts; /* each rank claims a host of its own */
+    bool checks_host_leaks; /* under AddressSanitizer; it is slow, and needs ptrace */
+    bool separate_hosts;    /* each rank claims a host of its own */
 };
 
 /* Fails the test unless each rank ends cleanly or by SIGKILL. Returns how many were killed. */

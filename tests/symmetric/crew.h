@@ -146,7 +146,8 @@ static inline void exchange_in_heap(const ebb_heap *heap, char *ptr, uint32_t ta
 
 static inline void run(int size, void (*main)(void))
 {
-    cr_assert_eq(ranks_run((struct ranks){.size = size, .main = main}), 0);
+    cr_assert_eq(ranks_run((struct ranks){.size = size, .main = main, .checks_host_leaks = true}),
+                 0);
 }
 
 static inline void run_across_hosts(int size, void (*main)(void))

@@ -118,7 +118,8 @@ static void on_threads(void)
     }
     for (size_t i = 0; i < COUNT_OF(crews); i++)
         pthread_join(threads[i], NULL);
-    EVENTUALLY(is_empty_after_trim(crews[0]));
+    EVENTUALLY(is_empty_after_trim(crews[0]))
+        ;
     ranks_meet();
     disband(crews[0]);
 }
@@ -279,5 +280,7 @@ static void failing(void)
 
 Test(teams, a_failure_on_one_rank_fails_all_and_leaks_nothing)
 {
-    cr_assert_eq(ranks_run((struct ranks){.size = 2, .main = failing, .emulator_only = true}), 0);
+    cr_assert_eq(ranks_run((struct ranks){
+                     .size = 2, .main = failing, .emulator_only = true, .checks_host_leaks = true}),
+                 0);
 }

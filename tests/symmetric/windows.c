@@ -1,5 +1,7 @@
 #include "symmetric/crew.h"
 
+#include <ebballoc/sleep.h>
+
 static void inside(void)
 {
     struct crew crew = new_crew();
@@ -218,4 +220,23 @@ static void at_the_limit(void)
 Test(windows, freed_memory_serves_the_next_request_at_the_limit)
 {
     run(2, at_the_limit);
+}
+
+static void beside_a_sleeper(void)
+{
+    struct crew crew = new_crew();
+
+    RIG_OK(ebb_set_tag(me.pool, "weights"));
+    void *tagged = allocate(MIB, 0);
+    struct buffer buffer = new_buffer(crew, MIB);
+    RIG_OK(ebb_set_tag(me.pool, NULL));
+    RIG_OK(ebb_sleep(me.pool, "weights", EBB_SLEEP_DISCARD));
+    exchange_words(window_info(buffer.window).peers, buffer.window, 1);
+    RIG_OK(ebb_free(me.pool, tagged, me.stream));
+    disband(crew);
+}
+
+Test(windows, take_no_tag_so_they_neither_sleep_nor_prevent_it)
+{
+    run(2, beside_a_sleeper);
 }
