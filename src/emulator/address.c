@@ -117,7 +117,7 @@ static void discard(struct reservation *reservation)
 
 static struct reservation *reserve(size_t bytes, size_t alignment, cu_ptr hint, bool has_contents)
 {
-    size_t room = min_size(MADE_UP_BYTES, ebb_emu.config.no_contents ? SIZE_MAX : REAL_BYTES);
+    size_t room = ebb_emu.config.no_contents ? MADE_UP_BYTES : min_size(MADE_UP_BYTES, REAL_BYTES);
 
     if (bytes > room - ebb_emu.reserved_bytes || alignment > room ||
         !ebb_emu_grow(&ebb_emu.reservations, &ebb_emu.reservation_capacity,

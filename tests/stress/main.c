@@ -45,9 +45,13 @@ bool failed_by_fault(ebb_status status)
     return status != EBB_OK && (in_host || in_driver);
 }
 
+/* A trim may have to fence the whole context, which no capture survives. */
 static void act_trim(struct actor *actor)
 {
+    if (pthread_rwlock_trywrlock(&capture_lock) != 0)
+        return;
     POOL(actor, ebb_pool_trim(pool));
+    pthread_rwlock_unlock(&capture_lock);
 }
 
 static void act_maintain(struct actor *actor)
@@ -87,9 +91,12 @@ static void act_replace_measure(struct actor *actor)
 
 static void act_squeeze(struct actor *actor)
 {
+    if (pthread_rwlock_trywrlock(&capture_lock) != 0)
+        return;
     POOL(actor, ebb_pool_set_limit(pool, settings.limit / 2));
     act_allocate_or_free(actor);
     POOL(actor, ebb_pool_set_limit(pool, settings.limit));
+    pthread_rwlock_unlock(&capture_lock);
 }
 
 static void act_audit(struct actor *actor)
