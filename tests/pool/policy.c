@@ -80,6 +80,19 @@ Test(policy, a_growing_buffer_grows_in_place)
     assert_size(stats().map_calls, <=, 4 * stats().create_calls);
 }
 
+Test(policy, survivors_beside_a_growing_buffer_share_their_chunks)
+{
+    char *block = take(2 * MIB, stream_a);
+
+    for (size_t bytes = 4 * MIB; bytes <= 2 * GIB; bytes += 2 * MIB + 4 * KIB) {
+        char *larger = take(bytes, stream_a);
+        take(3 * MIB / 2, stream_a);
+        give(block, stream_a);
+        block = larger;
+    }
+    assert_size(stats().peak_held_bytes, <=, stats().need_bytes / 100 * 105);
+}
+
 enum { LAYERS = 8, LOGITS_BYTES = LAYERS * 3 * CHUNK - 100 };
 
 /* Leaves holes between its activations, and then needs a block as large as all of them. */
