@@ -1,5 +1,6 @@
 """Tensors through torch.multiprocessing, and NCCL's MemPool."""
 
+import contextlib
 import ctypes
 
 import pytest
@@ -33,6 +34,7 @@ def receive(connection, install):
         connection.send(values.unique().tolist())
 
 
+@contextlib.contextmanager
 def receiver(install):
     context = torch.multiprocessing.get_context("spawn")
     near, far = context.Pipe()
@@ -52,7 +54,8 @@ def receiver(install):
 
 @pytest.fixture(scope="module")
 def send():
-    yield from receiver(install=True)
+    with receiver(install=True) as sender:
+        yield sender
 
 
 def is_all_back():
@@ -110,6 +113,19 @@ def test_the_driver_gets_a_sent_tensor_back(send):
     eventually(lambda: is_all_back() and torch.cuda.mem_get_info()[0] > before - 64 * MIB)
 
 
+def send_with_pytorchs_allocator(_rank):
+    with receiver(install=True) as send:
+        tensor = filled(MIB, 1)
+        assert send(tensor) == [1]
+        assert holds(tensor, 2)
+        send(None)
+
+
+@pytest.mark.skipif(EMULATED, reason="PyTorch's own handles need a GPU")
+def test_the_sender_may_have_pytorchs_allocator():
+    torch.multiprocessing.spawn(send_with_pytorchs_allocator)
+
+
 def range_of(tensor):
     base, size = ctypes.c_uint64(), ctypes.c_size_t()
     query = ctypes.CDLL("libcuda.so.1").cuMemGetAddressRange_v2
@@ -156,3 +172,9 @@ def test_nccl_registers_the_pool(install, tmp_path, monkeypatch):
     lines = [line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()]
     print(*(line for line in lines if "regist" in line.lower() or "indow" in line), sep="\n")
     assert [line for line in lines if "regist" in line.lower() and str(100 * MIB) in line]
+
+
+def test_a_receiver_with_pytorchs_allocator_refuses():
+    """Last, as PyTorch keeps a tensor that was never received."""
+    with receiver(install=False) as send:
+        assert "from a future version" in send(filled(1000, 1))
