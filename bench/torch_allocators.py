@@ -26,16 +26,18 @@ SETTINGS = {
     "expandable_segments": "expandable_segments:True",
     "cudaMallocAsync": "backend:cudaMallocAsync",
 }
+MOST_WASTE = 4.5  # two allocators together hold less than so many times what the first does
 PAIRS = {"one size": False, "random sizes and order": True}
 COUNTERS = ("_calls", "_chunks", "_waits", "_ns")  # how the names of the pool's counters end
 
 # ---- In each allocator's process, which must not import torch before `start` ----
 
 
-def start(variant: str) -> tuple[str, list[str]]:
+def start(variant: str) -> tuple[str, int, list[str]]:
     os.environ.pop("PYTORCH_ALLOC_CONF", None)
     allocator, *variables = variant.split(",")
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = SETTINGS[allocator]
+    os.environ["EBB_RELEASE_DELAY"] = "never"  # or the pool would go cold between its turns
     os.environ.update(variable.split("=", 1) for variable in variables)
     import torch
     from torch_jobs import JOBS
@@ -46,7 +48,8 @@ def start(variant: str) -> tuple[str, list[str]]:
         ebballoc.torch.install()
         if not ebballoc.torch.is_installed():
             raise RuntimeError("EBB_DISABLE is set")
-    return f"{torch.cuda.get_device_name()}, torch {torch.__version__}", list(JOBS)
+    card = torch.cuda.get_device_properties()
+    return f"{card.name}, torch {torch.__version__}", card.total_memory, list(JOBS)
 
 
 def settle(*, empty_cache: bool = True) -> None:
@@ -117,13 +120,6 @@ def timed_pass(job: str, cold: bool) -> dict[str, Any]:
     }
 
 
-def timed_passes(job: str, repeats: int) -> list[dict[str, Any]]:
-    """The first pass starts from an empty cache, and the others from what it left."""
-    passes = [timed_pass(job, cold=number == 0) for number in range(1 + repeats)]
-    settle()
-    return passes
-
-
 def digest() -> str:
     from torch_jobs import deterministic_digest
 
@@ -166,8 +162,8 @@ def report(results: dict[str, Any], allocators: list[str]) -> None:
         held, times = [], []
         for job, by_allocator in results["jobs"].items():
             passes = [by_allocator[name][chosen] for name in allocators]
-            # Some allocators count a freed block until other streams are done with it.
-            need = min(one["need"] for some in passes for one in some)
+            # The default allocator counts a freed block until other streams are done with it.
+            need = by_allocator.get("default", passes[0])[0]["need"]
             peaks = [max(one["held"] for one in some) for some in passes]
             held.append([job, f"{need >> 20:,}", *(f"{peak / need:.3f}" for peak in peaks)])
             times.append([job, *(spread([one["seconds"] for one in some], 3) for some in passes)])
@@ -201,7 +197,7 @@ def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace
 
     began = time.monotonic()
     started = [worker.submit(start, name) for name, worker in workers.items()]
-    machine, known = [future.result() for future in started][-1]
+    machine, capacity, known = [future.result() for future in started][-1]
     jobs = options.jobs or known
     if unknown := set(jobs) - set(known):
         sys.exit(f"unknown jobs: {', '.join(sorted(unknown))}. There are: {', '.join(known)}")
@@ -217,12 +213,29 @@ def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace
     results["pair_ns"] = {name: alone(name, time_pairs, 5) for name in workers}
     log(json.dumps(results))
 
+    def take_turns(job: str, names: list[str], turns: range) -> None:
+        """Pass 0 starts from an empty cache, and each later one from what the last left."""
+        for turn in turns:
+            for name in reversed(names) if turn % 2 else names:
+                passes[name].append(alone(name, timed_pass, job, turn == 0))
+                log(f"{job} {name} {json.dumps(passes[name][-1])}")
+
     for job in jobs:
-        passes = results["jobs"][job] = {}
-        for name in workers:
-            repeats = options.peer_repeats if SETTINGS.get(name) else options.repeats
-            passes[name] = alone(name, timed_passes, job, repeats)
-            log(f"{job} {name} {json.dumps(passes[name])}")
+        passes = results["jobs"][job] = {name: [] for name in workers}
+        waiting = list(workers)
+        while waiting:
+            group = [waiting.pop(0)]
+            take_turns(job, group, range(1))
+            # Alternating with the default evens out drift, if the card has room for both caches.
+            if "default" in waiting and passes[group[0]][0]["held"] * MOST_WASTE < capacity:
+                group.append(waiting.pop(waiting.index("default")))
+                take_turns(job, group[1:], range(1))
+            repeats = options.peer_repeats if SETTINGS.get(group[0]) else options.repeats
+            take_turns(job, group, range(1, 1 + repeats))
+            for name in group:
+                alone(name, settle)
+        if options.json:
+            options.json.write_text(json.dumps(results))
     return results
 
 
@@ -261,8 +274,6 @@ def main() -> None:
             name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in options.allocators
         }
         results = compare(workers, options)
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
     report(results, list(workers))
     if len(set(results["digests"].values())) > 1:
         sys.exit("the deterministic job's results differ between allocators")
