@@ -18,10 +18,10 @@ static const char *const names[] = {
 
 struct runner {
     enum allocator allocator;
+    unsigned pairs;
     ebb_pool *pool;
     cu_stream stream;
     size_t sizes[SIZES];
-    unsigned pairs;
     pthread_barrier_t *start;
     uint64_t began;
     uint64_t ended;

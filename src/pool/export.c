@@ -69,7 +69,7 @@ static ebb_status expose(ebb_pool *pool, const void *ptr, bool allow_neighbours,
         out->chunks[out->chunk_count++] =
             (struct exposed_chunk){mapping->chunk->handle, mapping->bytes};
         if (!mapping->exposed) {
-            mapping->exposed = true;
+            mapping->exposed = mapping->chunk->exposed = true;
             block->extent->exposed_count++;
             pool->ranges.promised += 2;
         }

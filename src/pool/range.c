@@ -119,7 +119,8 @@ void ebb_range_file_free(struct range *range)
     range->kind = RANGE_FREE;
     range->home = home_of(&range->fences);
     struct bins *bins = space_bins(space, range->home);
-    if (!bins && !(bins = add_home(space, range->home))) {
+    if (range->home != HOME_MIXED && range->home != HOME_READY && !bins &&
+        !(bins = add_home(space, range->home))) {
         /* A free cannot fail. Waiting for every stream is slower, and as safe. */
         ebb_fences_add(&range->fences, ALL_STREAMS, 0);
         range->home = HOME_MIXED;

@@ -17,6 +17,7 @@ struct chunk {
     cu_handle handle;
     size_t bytes;
     enum location location;
+    bool exposed;           /* through any of its mappings */
     unsigned mapping_count; /* more than one while old addresses of a moved chunk stand */
     struct list link;       /* among those whose release failed */
 };

@@ -257,7 +257,7 @@ static ebb_status enter_in_context(struct stream_table *table, cu_context contex
                                    struct stream_call *call)
 {
     const struct driver *driver = table->device->driver;
-    cu_id id;
+    cu_id id = 0;
 
     EBB_TRY(ebb_driver_status(driver, driver->context_push(context), "cuCtxPushCurrent"));
     ebb_status status = ebb_driver_status(driver, identify(driver, call, &id), IDENTIFYING);
