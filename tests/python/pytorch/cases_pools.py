@@ -18,7 +18,7 @@ from pytorch.tools import (
     since,
     stall,
 )
-from support import GIB, MIB
+from support import GIB, MIB, ROOT, run_python
 
 
 def test_a_mem_pool_grows_into_its_own_idle_memory():
@@ -208,6 +208,37 @@ def test_graphs_that_share_a_pool_share_their_scratch():
     assert holds(result, 1)
 
 
+def test_a_later_graph_reuses_a_result_that_was_dropped():
+    size = 32 * MIB
+    source = filled(size, 1)
+    first, result = capture_relay(source)
+    first.replay()
+    reserved = torch.cuda.memory_reserved()
+    del result
+    second, result = capture_relay(source, pool=first.pool())
+    assert torch.cuda.memory_reserved() == reserved
+    second.replay()
+    assert holds(result, 1)
+
+
+def test_a_foreign_pool_that_another_thread_drops_outlasts_a_capture():
+    allocator, source, graph = ForeignAllocator(), filled(MIB, 2), torch.cuda.CUDAGraph()
+    doomed = [torch.cuda.MemPool(allocator.handle)]
+    with torch.cuda.use_mem_pool(doomed[0]):
+        empty(MIB)
+    shared = torch.cuda.MemPool()
+    with torch.cuda.graph(graph, pool=shared.id, capture_error_mode="thread_local"):
+        thread = threading.Thread(target=doomed.clear)
+        thread.start()
+        thread.join()
+        assert allocator.segments
+        result = source.clone()
+    graph.replay()
+    assert holds(result, 2)
+    torch.cuda.empty_cache()
+    assert not allocator.segments
+
+
 def test_side_streams_and_frees_inside_a_capture():
     size = 16 * MIB
     source, outsider, side = filled(size, 4), empty(size), torch.cuda.Stream()
@@ -242,6 +273,29 @@ def test_a_capture_survives_housekeeping_and_running_out():
         result = source.clone()
     graph.replay()
     assert holds(result, 2)
+
+
+def test_the_allocator_works_after_a_capture_has_failed():
+    # PyTorch itself does not recover fully from this, so it gets a process of its own.
+    run_python(
+        """
+        import pytest, torch, ebballoc.torch
+        from pytorch.tools import filled, holds
+        ebballoc.torch.install()
+        source, graph, stream = filled(2**24, 3), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        with torch.cuda.stream(stream):
+            graph.capture_begin()
+            inside = source.clone()
+            with pytest.raises(RuntimeError):
+                stream.synchronize()
+            del inside
+            with pytest.raises(RuntimeError):
+                graph.capture_end()
+        assert holds(source.clone(), 3)
+        assert ebballoc.stats().live == torch.cuda.memory_allocated() < 2**25
+        """,
+        cwd=ROOT / "tests" / "python",
+    )
 
 
 def test_a_checkpoint_restores_blocks_at_their_addresses():

@@ -73,7 +73,7 @@ def test_record_stream_ignores_empty_and_foreign_tensors():
 
 @pytest.mark.parametrize("capturing", [False, True])
 def test_a_tensor_may_outlive_its_external_stream(capturing):
-    size = 32 * MIB
+    size = 96 * MIB
     result, other = empty(size), filled(size, 2)
     handle = ctypes.c_void_p()
     assert RUNTIME.cudaStreamCreate(ctypes.byref(handle)) == 0
@@ -99,6 +99,18 @@ def test_a_tensor_may_outlive_its_external_stream(capturing):
     assert holds(result, 1)
     del overwriter
     assert ebballoc.stats().live == live - size
+
+
+def test_tensors_of_an_external_stream_are_freed_inside_a_mem_pool():
+    handle = ctypes.c_void_p()
+    assert RUNTIME.cudaStreamCreate(ctypes.byref(handle)) == 0
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+        for _ in range(3):
+            with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+                tensor = empty(card_bytes() * 0.6)
+            del tensor
+    assert ebballoc.stats().live == torch.cuda.memory_allocated()
+    assert RUNTIME.cudaStreamDestroy(handle) == 0
 
 
 def test_threads_allocate_and_free_each_others_tensors():

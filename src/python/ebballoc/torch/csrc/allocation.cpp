@@ -115,7 +115,7 @@ inline void *Device::allocate_plain(size_t requested, size_t size, cudaStream_t 
 
 void *Device::allocate(size_t bytes, Stream stream, void *address)
 {
-    if (has_deferred_.load(std::memory_order_relaxed))
+    if (much_deferred_.load(std::memory_order_relaxed))
         free_deferred();
     size_t size = block_size(bytes);
     bool routed = has_routes_.load(std::memory_order_acquire);
@@ -222,7 +222,7 @@ void Device::give_back(void *ptr, Block &block)
     cudaStream_t stream = block.stream.handle;
 
     // A graph's results are read on the stream that replays it, which nobody records.
-    if (block.captured && !has_routes_) {
+    if (block.captured) {
         Stream reader = current_stream();
         if (reader.lasting && reader.handle != stream && !reader.capturing())
             warn_unless_freed(ebb_use_on(heap.pool, ptr, reader.handle));
@@ -233,24 +233,38 @@ void Device::give_back(void *ptr, Block &block)
         warn_unless_freed(ebb_free(heap.pool, ptr, stream));
         return;
     }
-    {
-        std::lock_guard lock(mutex_);
-        deferred_.push_back({ptr, std::move(block.pool)});
-        has_deferred_ = true;
-    }
-    free_deferred();
+    defer({ptr, block.size, std::move(block.pool)});
+    if (much_deferred_)
+        free_deferred();
 }
 
-// A free behind every stream breaks captures, and each of PyTorch's has a route while it lasts.
+// A free behind every stream breaks any capture. PyTorch's own are known, but not those of other
+// libraries, so such frees are saved up.
+void Device::defer(Deferred block)
+{
+    constexpr size_t kMuch = size_t{64} << 20;
+
+    std::lock_guard lock(mutex_);
+    deferred_bytes_ += block.size;
+    much_deferred_ = deferred_bytes_ > kMuch;
+    deferred_.push_back(std::move(block));
+}
+
 void Device::free_deferred()
 {
-    std::lock_guard lock(mutex_);
-    if (!routes_.empty())
+    std::vector<Deferred> blocks;
+    std::lock_guard no_capture_begins(capture_gate_);
+    if (capture_is_open())
         return;
-    for (const auto &[ptr, pool] : deferred_)
-        warn_unless_freed(ebb_free_any_stream(heap_of(pool.get()).pool, ptr));
-    deferred_.clear();
-    has_deferred_ = false;
+    {
+        std::lock_guard lock(mutex_);
+        blocks.swap(deferred_);
+        deferred_bytes_ = 0;
+        much_deferred_ = false;
+    }
+    for (Deferred &block : blocks)
+        if (ebb_free_any_stream(heap_of(block.pool.get()).pool, block.ptr) != EBB_OK)
+            defer(std::move(block));
 }
 
 std::optional<Block> Device::find(const void *ptr)

@@ -61,6 +61,7 @@ struct Checkpoint : caching::AllocatorState {
         size_t requested;
         size_t size;
         Stream stream;
+        bool captured;
     };
 
     MempoolId_t pool;
@@ -128,7 +129,7 @@ public:
     void begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filter);
     void end_route(MempoolId_t id);
     std::shared_ptr<Checkpoint> checkpoint(MempoolId_t id);
-    std::vector<void *> restore(const Checkpoint &checkpoint); // returns what it freed
+    std::vector<void *> restore(const Checkpoint &state); // returns what it freed
 
     // statistics.cpp
     DeviceStats stats();
@@ -151,10 +152,12 @@ private:
         std::shared_ptr<PrivatePool> pool;
         std::function<bool(cudaStream_t)> filter;
         std::thread::id thread;
+        bool for_capture;
     };
 
     struct Deferred {
         void *ptr;
+        size_t size;
         std::shared_ptr<PrivatePool> pool;
     };
 
@@ -169,6 +172,7 @@ private:
     ebb_status request(const Block &block, const Target &target, void *address, bool may_grow,
                        void **out) const;
     void give_back(void *ptr, Block &block);
+    void defer(Deferred block);
     void free_deferred();
 
     // pressure.cpp
@@ -182,7 +186,8 @@ private:
     ebb_owner_stats owner_stats() const;
     void wait_for_all_streams();
 
-    // pools.cpp; all but the first need the lock
+    // pools.cpp; all but the first two need the lock
+    bool capture_is_open();
     Target route(cudaStream_t stream);
     Target open(const std::shared_ptr<PrivatePool> &pool);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
@@ -204,8 +209,10 @@ private:
     Footprint footprint_;
 
     std::atomic<bool> has_routes_{false};
-    std::atomic<bool> has_deferred_{false};
+    std::atomic<bool> much_deferred_{false};
     std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
+
+    std::mutex capture_gate_; // held over calls that would break a capture, before the lock
 
     std::mutex limits_mutex_;
     SharedLimit owner_limit_;
@@ -220,6 +227,7 @@ private:
     std::vector<std::shared_ptr<PrivatePool>> retired_; // released, perhaps with live blocks
     std::vector<Route> routes_;
     std::vector<Deferred> deferred_;
+    size_t deferred_bytes_ = 0;
 };
 
 } // namespace ebballoc

@@ -57,8 +57,9 @@ ForeignHeap::ForeignHeap(Device &device, MempoolId_t id, std::shared_ptr<CUDAAll
 ForeignHeap::~ForeignHeap()
 {
     // A pool that fails to end is never called again, so it cannot reach this object.
-    if (ebb_pool_destroy(heap_.pool) != EBB_OK)
+    if (ebb_pool_destroy(heap_.pool) != EBB_OK) {
         TORCH_WARN("ebballoc: a MemPool's memory was not given back: ", ebb_last_error());
+    }
 }
 
 ebb_status ForeignHeap::allocate(const ebb_request &request, bool may_grow, void **out) const

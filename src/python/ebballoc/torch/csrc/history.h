@@ -30,6 +30,19 @@ struct Labels {
 class History
 {
 public:
+    // While one that is `active` exists, its thread gathers no stacks.
+    class NoStacks
+    {
+    public:
+        explicit NoStacks(bool active) : outer_(std::exchange(no_stacks_, no_stacks_ || active)) {}
+        NoStacks(const NoStacks &) = delete;
+        NoStacks &operator=(const NoStacks &) = delete;
+        ~NoStacks() { no_stacks_ = outer_; }
+
+    private:
+        bool outer_;
+    };
+
     void configure(HistoryOptions options);
     void attach(caching::AllocatorTraceTracker tracker);
 
@@ -39,7 +52,8 @@ public:
     // The caller's stack, if stacks are kept at this level. Takes the GIL, so hold no lock.
     Context gather(caching::RecordContext level) const
     {
-        return when_.load(std::memory_order_acquire) < level ? nullptr : gather_.load()();
+        return when_.load(std::memory_order_acquire) < level || no_stacks_ ? nullptr
+                                                                           : gather_.load()();
     }
 
     void record(const Event &event, const Context &context);
@@ -57,6 +71,8 @@ private:
 
     template <typename Entry>
     void append(std::deque<Entry> &ring, Entry entry);
+
+    static inline thread_local bool no_stacks_ = false;
 
     std::atomic<bool> enabled_{false};
     std::atomic<bool> wanted_{false}; // enabled, or a tracker listens

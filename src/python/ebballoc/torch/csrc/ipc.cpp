@@ -43,8 +43,9 @@ void close(ebb_import *import)
         state().imports.erase(import);
     }
     ebb_status status = ebb_import_close(import, EBB_ALL_STREAMS);
-    if (status != EBB_OK && status != EBB_ERR_FORKED)
+    if (status != EBB_OK && status != EBB_ERR_FORKED) {
         TORCH_WARN("ebballoc: a received tensor stays mapped: ", ebb_last_error());
+    }
 }
 
 } // namespace

@@ -97,9 +97,28 @@ void Device::forbid_splits(MempoolId_t id)
 
 void Device::begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filter)
 {
+    // A capture's route is opened before the capture, and takes no stream until then. The others
+    // take the calling thread or its stream.
+    Stream stream = current_stream();
+    bool for_capture = stream.capturing() || !filter(stream.handle);
+
+    std::unique_lock gate(capture_gate_, std::defer_lock);
+    if (for_capture)
+        gate.lock();
     std::lock_guard lock(mutex_);
-    routes_.push_back({use_pool(id, true), std::move(filter), std::this_thread::get_id()});
+    routes_.push_back(
+        {use_pool(id, true), std::move(filter), std::this_thread::get_id(), for_capture});
     has_routes_ = true;
+}
+
+bool Device::capture_is_open()
+{
+    if (current_stream().capturing())
+        return true;
+    std::lock_guard lock(mutex_);
+    return std::any_of(routes_.begin(), routes_.end(), [](const Route &route) {
+        return route.for_capture && route.pool->uses > 0;
+    });
 }
 
 void Device::end_route(MempoolId_t id)
@@ -136,8 +155,8 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
     const auto &pool = find_pool(id);
     for (const auto &[ptr, block] : other_blocks_)
         if (block.pool == pool)
-            state->blocks.push_back(
-                {const_cast<void *>(ptr), block.requested, block.size, block.stream});
+            state->blocks.push_back({const_cast<void *>(ptr), block.requested, block.size,
+                                     block.stream, block.captured});
     return state;
 }
 
@@ -156,7 +175,8 @@ std::vector<void *> Device::restore(const Checkpoint &state)
         if (free(block.ptr))
             freed.push_back(block.ptr);
     for (const auto &block : state.blocks)
-        place({block.requested, block.size, block.stream, target.pool, context}, target, block.ptr);
+        place({block.requested, block.size, block.stream, target.pool, context, block.captured},
+              target, block.ptr);
     return freed;
 }
 

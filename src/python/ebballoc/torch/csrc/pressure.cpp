@@ -21,8 +21,9 @@ size_t remainder(size_t whole, size_t part)
 // After a timeout the pool's thread finishes the work.
 void trim(ebb_pool *pool)
 {
-    if (ebb_status status = ebb_pool_trim(pool); status != EBB_OK && status != EBB_ERR_TIMEOUT)
+    if (ebb_status status = ebb_pool_trim(pool); status != EBB_OK && status != EBB_ERR_TIMEOUT) {
         TORCH_WARN("ebballoc: idle memory was not given back: ", ebb_last_error());
+    }
 }
 
 } // namespace
@@ -131,8 +132,9 @@ size_t Device::largest_request()
 // a record_stream before empty_cache count on that.
 void Device::wait_for_all_streams()
 {
-    if (has_routes_)
-        return; // it would break a capture
+    std::lock_guard no_capture_begins(capture_gate_);
+    if (capture_is_open())
+        return;
     c10::cuda::CUDAGuard guard(index_);
     C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
 }
@@ -140,6 +142,9 @@ void Device::wait_for_all_streams()
 // Ends the released pools that have no block left, and trims the foreign ones that have.
 void Device::collect_retired()
 {
+    // A foreign allocator frees with cudaFree or its like.
+    if (capture_is_open())
+        return;
     std::vector<std::shared_ptr<PrivatePool>> ended;
     std::vector<std::shared_ptr<PrivatePool>> lingering;
     {
@@ -184,13 +189,14 @@ void Device::relieve()
         std::lock_guard lock(mutex_);
         usage_.retries++;
     }
+    // Another framework may hold a lock here that a holder of the GIL is waiting for.
+    History::NoStacks no_stacks(!Cause::is_pytorch());
     if (!Cause::is_pytorch() || !alone())
         cap_held(false);
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
         c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     free_deferred();
-    if (!current_stream().capturing())
-        collect_retired();
+    collect_retired();
 }
 
 // Tries what the pool could not know of. Sets the block's pool if another one lends the memory.
