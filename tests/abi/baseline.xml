@@ -9,10 +9,20 @@
     <elf-symbol name='ebb_arena_free' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_arena_trim' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_barrier' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_commit' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_commit_ahead' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_create' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_data' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_decommit' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_destroy' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_is_committed' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_buffer_resize' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_configure' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_current_device' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_describe_buffer' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_describe_device' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_describe_driver' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_describe_tag' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_device_count' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_device_pool' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_device_pool_if_any' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -60,9 +70,12 @@
     <elf-symbol name='ebb_scope_close' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_create' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_id' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_set_tag' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_wait_hooks' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_shutdown' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_shutdown_device' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_signal' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_sleep' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_status_name' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_stream_declare_long_lived' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_stream_forget' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -71,12 +84,15 @@
     <elf-symbol name='ebb_team_destroy' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_team_sync' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_torch_alloc' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_torch_alloc_contiguous' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_torch_free' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_torch_free_contiguous' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_unpin' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_use_on' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_use_on_peer' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_version' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_wait_signal' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_wake' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_watch_device_pools' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_window_close' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_window_describe' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -165,12 +181,221 @@
       <return type-id='80f4b756'/>
     </function-decl>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/elastic/buffer.c' language='LANG_C11'>
+    <class-decl name='ebb_buffer' size-in-bits='768' is-struct='yes' visibility='default' id='19b19637'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='pool' type-id='cb8367cf' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='elastic' type-id='29c74cc6' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='scope' type-id='c9833de7' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='owner' type-id='96766c1e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='extent' type-id='aaaef69a' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='max_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='page_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='ahead_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='wished_end' type-id='e475ab95' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='link' type-id='e824dae9' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='ebb_buffer_info' size-in-bits='320' is-struct='yes' visibility='default' id='468b4ee4'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='max_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='page_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='committed_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='ebb_buffer_options' size-in-bits='320' is-struct='yes' visibility='default' id='1694fcc6'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='page_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='ahead_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='owner' type-id='96766c1e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='tag' type-id='80f4b756' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <typedef-decl name='ebb_buffer' type-id='19b19637' id='ad924856'/>
+    <typedef-decl name='ebb_buffer_info' type-id='468b4ee4' id='5786be6f'/>
+    <typedef-decl name='ebb_buffer_options' type-id='1694fcc6' id='26fdd3cf'/>
+    <typedef-decl name='uintptr_t' type-id='f0981eeb' id='e475ab95'/>
+    <qualified-type-def type-id='ad924856' const='yes' id='55512e06'/>
+    <pointer-type-def type-id='55512e06' size-in-bits='64' id='7acbaf44'/>
+    <qualified-type-def type-id='26fdd3cf' const='yes' id='6344f0ff'/>
+    <pointer-type-def type-id='6344f0ff' size-in-bits='64' id='1a871f4f'/>
+    <qualified-type-def type-id='c3910261' const='yes' id='f9483714'/>
+    <pointer-type-def type-id='f9483714' size-in-bits='64' id='aaaef69a'/>
+    <pointer-type-def type-id='ad924856' size-in-bits='64' id='aea166cf'/>
+    <pointer-type-def type-id='aea166cf' size-in-bits='64' id='cd14fa7f'/>
+    <pointer-type-def type-id='5786be6f' size-in-bits='64' id='0371f2e2'/>
+    <pointer-type-def type-id='402ff780' size-in-bits='64' id='29c74cc6'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43441'/>
+    <class-decl name='list' is-struct='yes' visibility='default' is-declaration-only='yes' id='e824dae9'/>
+    <function-decl name='ebb_buffer_create' mangled-name='ebb_buffer_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_create@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='b59d7dce' name='max_bytes'/>
+      <parameter type-id='1a871f4f' name='options'/>
+      <parameter type-id='cd14fa7f' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_resize' mangled-name='ebb_buffer_resize' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_resize@@EBBALLOC_0.1'>
+      <parameter type-id='aea166cf' name='buffer'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_destroy' mangled-name='ebb_buffer_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_destroy@@EBBALLOC_0.1'>
+      <parameter type-id='aea166cf' name='buffer'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_commit' mangled-name='ebb_buffer_commit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_commit@@EBBALLOC_0.1'>
+      <parameter type-id='aea166cf' name='buffer'/>
+      <parameter type-id='b59d7dce' name='offset'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_commit_ahead' mangled-name='ebb_buffer_commit_ahead' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_commit_ahead@@EBBALLOC_0.1'>
+      <parameter type-id='aea166cf' name='buffer'/>
+      <parameter type-id='b59d7dce' name='offset'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_decommit' mangled-name='ebb_buffer_decommit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_decommit@@EBBALLOC_0.1'>
+      <parameter type-id='aea166cf' name='buffer'/>
+      <parameter type-id='b59d7dce' name='offset'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_is_committed' mangled-name='ebb_buffer_is_committed' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_is_committed@@EBBALLOC_0.1'>
+      <parameter type-id='7acbaf44' name='buffer'/>
+      <parameter type-id='b59d7dce' name='offset'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <return type-id='c894953d'/>
+    </function-decl>
+    <function-decl name='ebb_buffer_data' mangled-name='ebb_buffer_data' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_buffer_data@@EBBALLOC_0.1'>
+      <parameter type-id='7acbaf44' name='buffer'/>
+      <return type-id='eaa32e2f'/>
+    </function-decl>
+    <function-decl name='ebb_describe_buffer' mangled-name='ebb_describe_buffer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_describe_buffer@@EBBALLOC_0.1'>
+      <parameter type-id='7acbaf44' name='buffer'/>
+      <parameter type-id='0371f2e2' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <class-decl name='elastic' is-struct='yes' visibility='default' is-declaration-only='yes' id='402ff780'/>
+    <class-decl name='extent' is-struct='yes' visibility='default' is-declaration-only='yes' id='c3910261'/>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/elastic/elastic.c' language='LANG_C11'>
+    <function-decl name='ebb_set_tag' mangled-name='ebb_set_tag' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_set_tag@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='80f4b756' name='tag'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/elastic/sleep.c' language='LANG_C11'>
+    <function-decl name='ebb_sleep' mangled-name='ebb_sleep' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_sleep@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='80f4b756' name='tag'/>
+      <parameter type-id='9c313c2d' name='flags'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_wake' mangled-name='ebb_wake' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_wake@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='80f4b756' name='tag'/>
+      <parameter type-id='9c313c2d' name='flags'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/elastic/tag.c' language='LANG_C11'>
+    <class-decl name='ebb_tag_info' size-in-bits='384' is-struct='yes' visibility='default' id='6e2aaba4'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='live_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='held_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='asleep_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='host_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='asleep' type-id='c894953d' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <typedef-decl name='ebb_tag_info' type-id='6e2aaba4' id='6ad4dfa9'/>
+    <pointer-type-def type-id='6ad4dfa9' size-in-bits='64' id='1380e752'/>
+    <function-decl name='ebb_describe_tag' mangled-name='ebb_describe_tag' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_describe_tag@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='80f4b756' name='tag'/>
+      <parameter type-id='1380e752' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/emulator/emulator.c' language='LANG_C11'>
     <class-decl name='emulator' is-struct='yes' visibility='default' is-declaration-only='yes' id='ab6ecfc2'/>
     <var-decl name='ebb_emu' type-id='ab6ecfc2' visibility='default'/>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/hooks/contiguous.c' language='LANG_C11'>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43442'/>
+    <function-decl name='ebb_torch_alloc_contiguous' mangled-name='ebb_torch_alloc_contiguous' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc_contiguous@@EBBALLOC_0.1'>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='eaa32e2f'/>
+    </function-decl>
+    <function-decl name='ebb_torch_free_contiguous' mangled-name='ebb_torch_free_contiguous' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_free_contiguous@@EBBALLOC_0.1'>
+      <parameter type-id='eaa32e2f' name='ptr'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/hooks/torch.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43441'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43443'/>
     <function-decl name='ebb_torch_alloc' mangled-name='ebb_torch_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc@@EBBALLOC_0.1'>
       <parameter type-id='b59d7dce' name='bytes'/>
       <parameter type-id='95e97e5e' name='device'/>
@@ -225,14 +450,14 @@
     <typedef-decl name='ebb_scope' type-id='333b442f' id='bdeba0b8'/>
     <typedef-decl name='ebb_stream' type-id='075513f9' id='82dd2fc4'/>
     <typedef-decl name='uint64_t' type-id='8910171f' id='9c313c2d'/>
-    <pointer-type-def type-id='20f43442' size-in-bits='64' id='075513f9'/>
+    <pointer-type-def type-id='20f43444' size-in-bits='64' id='075513f9'/>
     <qualified-type-def type-id='fc1f8605' const='yes' id='2bf386b5'/>
     <pointer-type-def type-id='2bf386b5' size-in-bits='64' id='cf5cec4d'/>
     <pointer-type-def type-id='5ab31d8b' size-in-bits='64' id='96766c1e'/>
     <pointer-type-def type-id='37378f82' size-in-bits='64' id='cb8367cf'/>
     <pointer-type-def type-id='bdeba0b8' size-in-bits='64' id='c9833de7'/>
     <pointer-type-def type-id='eaa32e2f' size-in-bits='64' id='63e171df'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43442'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43444'/>
     <function-decl name='ebb_alloc' mangled-name='ebb_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_alloc@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='b59d7dce' name='bytes'/>
@@ -252,7 +477,7 @@
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/block.c' language='LANG_C11'>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43443'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43445'/>
     <function-decl name='ebb_use_on_peer' mangled-name='ebb_use_on_peer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_use_on_peer@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eaa32e2f' name='ptr'/>
@@ -291,7 +516,7 @@
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/free.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43444'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
     <function-decl name='ebb_free' mangled-name='ebb_free' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_free@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eaa32e2f' name='ptr'/>
@@ -374,7 +599,7 @@
     <pointer-type-def type-id='f076d949' size-in-bits='64' id='21ae9315'/>
     <qualified-type-def type-id='ba6c28de' const='yes' id='7254b3ae'/>
     <pointer-type-def type-id='7254b3ae' size-in-bits='64' id='7f5698cc'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43445'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
     <function-decl name='ebb_pool_walk' mangled-name='ebb_pool_walk' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_walk@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='c797c65a' name='fn'/>
@@ -411,7 +636,7 @@
         <var-decl name='live_blocks' type-id='b59d7dce' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='ebb_stats' size-in-bits='1536' is-struct='yes' visibility='default' id='e407b710'>
+    <class-decl name='ebb_stats' size-in-bits='1600' is-struct='yes' visibility='default' id='e407b710'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
       </data-member>
@@ -483,6 +708,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='1472'>
         <var-decl name='small_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1536'>
+        <var-decl name='growth_ns' type-id='9c313c2d' visibility='default'/>
       </data-member>
     </class-decl>
     <typedef-decl name='ebb_measure' type-id='71c68af3' id='4cdbaea4'/>
@@ -585,7 +813,7 @@
     <qualified-type-def type-id='679bbc74' const='yes' id='ca0f4fc4'/>
     <pointer-type-def type-id='ca0f4fc4' size-in-bits='64' id='041ad3aa'/>
     <pointer-type-def type-id='b90bc115' size-in-bits='64' id='c4d01e09'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43448'/>
     <function-decl name='ebb_pool_add_observer' mangled-name='ebb_pool_add_observer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_add_observer@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='9c313c2d' name='kinds'/>
@@ -801,7 +1029,7 @@
     <pointer-type-def type-id='ac5db95e' size-in-bits='64' id='de275f48'/>
     <pointer-type-def type-id='65c9a2a8' size-in-bits='64' id='1f6ac5aa'/>
     <pointer-type-def type-id='c3502b0a' size-in-bits='64' id='4abec36c'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
     <function-decl name='ebb_pool_create' mangled-name='ebb_pool_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_create@@EBBALLOC_0.1'>
       <parameter type-id='95e97e5e' name='device'/>
       <parameter type-id='011e024b' name='options'/>
@@ -836,6 +1064,10 @@
     <function-decl name='ebb_watch_device_pools' mangled-name='ebb_watch_device_pools' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_watch_device_pools@@EBBALLOC_0.1'>
       <parameter type-id='12708dc7' name='fn'/>
       <parameter type-id='eaa32e2f' name='context'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_shutdown_device' mangled-name='ebb_shutdown_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_shutdown_device@@EBBALLOC_0.1'>
+      <parameter type-id='95e97e5e' name='device'/>
       <return type-id='11a4b126'/>
     </function-decl>
     <function-decl name='ebb_shutdown' mangled-name='ebb_shutdown' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_shutdown@@EBBALLOC_0.1'>
@@ -936,7 +1168,7 @@
     <pointer-type-def type-id='7ae16511' size-in-bits='64' id='b46dbb2e'/>
     <pointer-type-def type-id='b46dbb2e' size-in-bits='64' id='0cbd674c'/>
     <pointer-type-def type-id='394e8d52' size-in-bits='64' id='fcf65dc5'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43448'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
     <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a29'/>
     <class-decl name='ebb_import' is-struct='yes' visibility='default' is-declaration-only='yes' id='b7fc2c38'/>
     <function-decl name='ebb_import_open' mangled-name='ebb_import_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_import_open@@EBBALLOC_0.1'>
@@ -1002,11 +1234,12 @@
     <pointer-type-def type-id='b35813e3' size-in-bits='64' id='fe9b897a'/>
     <pointer-type-def type-id='fe9b897a' size-in-bits='64' id='1ed928f0'/>
     <pointer-type-def type-id='c89639ff' size-in-bits='64' id='a981e3de'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344b'/>
     <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a2a'/>
     <function-decl name='ebb_arena_alloc' mangled-name='ebb_arena_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_arena_alloc@@EBBALLOC_0.1'>
       <parameter type-id='fe9b897a' name='arena'/>
       <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='9c313c2d' name='flags'/>
       <parameter type-id='63e171df' name='out'/>
       <return type-id='11a4b126'/>
     </function-decl>
@@ -1085,7 +1318,7 @@
     <pointer-type-def type-id='a23c090b' size-in-bits='64' id='dcdb61be'/>
     <pointer-type-def type-id='3bea8c6d' size-in-bits='64' id='2d741116'/>
     <pointer-type-def type-id='0dda2fc0' size-in-bits='64' id='909d1049'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344c'/>
     <class-decl name='ebb_heap' is-struct='yes' visibility='default' is-declaration-only='yes' id='886e8b13'/>
     <function-decl name='ebb_heap_alloc' mangled-name='ebb_heap_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_heap_alloc@@EBBALLOC_0.1'>
       <parameter type-id='23180ff3' name='heap'/>
@@ -1121,17 +1354,8 @@
     <class-decl name='ebb_team' is-struct='yes' visibility='default' is-declaration-only='yes' id='0ff8bd00'/>
     <class-decl name='ebb_window' is-struct='yes' visibility='default' is-declaration-only='yes' id='0a57bc61'/>
   </abi-instr>
-  <abi-instr address-size='64' path='../src/symmetric/kernel.c' language='LANG_C11'>
-    <array-type-def dimensions='1' type-id='9b45d938' size-in-bits='16224' id='383f6fe4'>
-      <subrange length='2028' type-id='f0981eeb' id='d02a5c4d'/>
-    </array-type-def>
-    <array-type-def dimensions='1' type-id='9b45d938' size-in-bits='infinite' id='0904d1cc'>
-      <subrange length='infinite' id='031f2035'/>
-    </array-type-def>
-    <var-decl name='ebb_kernel_ptx' type-id='0904d1cc' visibility='default'/>
-  </abi-instr>
   <abi-instr address-size='64' path='../src/symmetric/signal.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344b'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344d'/>
     <function-decl name='ebb_barrier' mangled-name='ebb_barrier' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_barrier@@EBBALLOC_0.1'>
       <parameter type-id='909d1049' name='window'/>
       <parameter type-id='95e97e5e' name='channel'/>
@@ -1267,7 +1491,7 @@
     <pointer-type-def type-id='75e196bd' size-in-bits='64' id='a5935700'/>
     <qualified-type-def type-id='eaa32e2f' const='yes' id='83be723c'/>
     <pointer-type-def type-id='83be723c' size-in-bits='64' id='7acd98a2'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344c'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344e'/>
     <function-decl name='ebb_window_close' mangled-name='ebb_window_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_window_close@@EBBALLOC_0.1'>
       <parameter type-id='909d1049' name='window'/>
       <parameter type-id='82dd2fc4' name='stream'/>
