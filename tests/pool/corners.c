@@ -3,7 +3,10 @@
 
 #include "fixture.h"
 
+#include "pool/export.h"
+
 #include <pthread.h>
+#include <stdlib.h>
 
 #define BLOCK (4 * CHUNK)
 
@@ -350,4 +353,24 @@ Test(corners, a_destroy_that_gave_up_leaves_scopes_open)
     assert_ok(ebb_pool_maintain(pool));
     cr_assert(!list_is_empty(&pool->scopes), "the scope has been freed under its handle");
     assert_ok(ebb_scope_close(scope));
+}
+
+Test(corners, an_exported_chunk_is_not_taken_back_through_its_older_mapping)
+{
+    struct exposure exposure;
+    char *first = take(CHUNK, stream_a);
+    struct gate gate = rig_block(stream_a);
+
+    give(first, stream_a);
+    char *moved = take_with(REQUEST(.bytes = CHUNK, .stream = stream_a, .scope = new_scope(0)));
+    assert_ok(ebb_pool_expose(pool, moved, false, &exposure));
+    free(exposure.chunks);
+    assert_ok(ebb_unpin(pool, moved));
+    give(moved, stream_b);
+    rig_sync(stream_b);
+    assert_ok(ebb_pool_maintain(pool));
+    rig_open(gate);
+    rig_sync(stream_a);
+    take(CHUNK, stream_a);
+    assert_size(stats().create_calls, ==, 2);
 }
