@@ -274,10 +274,9 @@ class Snapshot:
 
     def likely_card(self) -> int:
         """No snapshot tells the card's size, but it had room for what PyTorch held."""
-        devices = self._devices.values()
-        held = max(
-            (max(each.peak_held, max(_live_sizes(each.rows))) for each in devices), default=0
-        )
+        peaks = [device.peak_held for device in self._devices.values()]
+        peaks += [max(_live_sizes(device.rows)) for device in self._devices.values()]
+        held = max(peaks, default=0)
         return max(_USUAL_CARD, held + held // 4)
 
     def notes(self) -> Iterator[str]:
