@@ -8,7 +8,7 @@ from support import run_python
 
 # A framework calls the C API, with the GIL (PyDLL) or without it (CDLL).
 PRELUDE = """
-import ctypes, gc, os, signal, threading, time, ebballoc, pytest
+import contextlib, ctypes, gc, os, signal, subprocess, threading, time, ebballoc, pytest
 OK, NO_MEMORY, TIMEOUT, INTERRUPTED = 0, 2, 15, 16
 gc.disable()
 
@@ -65,17 +65,23 @@ def test_a_framework_that_holds_the_gil_fails_and_runs_no_python():
     """)
 
 
-def test_garbage_that_needs_the_frameworks_lock_does_not_deadlock():
-    check("""
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        "foreign_allocate(ctypes.CDLL, 64 << 20)",
+        "ebballoc._native.allocate('rmm', 0, 64 << 20, 0, True)",
+    ],
+)
+def test_garbage_that_needs_the_frameworks_lock_does_not_deadlock(allocate):
+    check(f"""
         lock, finalised = threading.Lock(), threading.Event()
         class NeedsLock:
             def __del__(self):
                 with lock:
                     finalised.set()
         make_garbage(NeedsLock())
-        with lock:
-            assert foreign_allocate(ctypes.CDLL, 64 << 20) in (OK, NO_MEMORY)
-            assert not finalised.is_set()
+        with lock, contextlib.suppress(ebballoc.OutOfMemoryError):
+            {allocate}
         assert finalised.wait(30)
     """)
 
@@ -99,7 +105,6 @@ def test_a_wait_lets_threads_run_and_ends_on_ctrl_c(wait):
 def test_ctrl_c_ends_a_frameworks_wait(loader):
     check(
         f"""
-        import subprocess
         assert ebballoc.empty(1).ptr
         statuses = []
         library, pool = ctypes.{loader}(ebballoc.get_library()), ctypes.c_void_p()
@@ -125,7 +130,9 @@ def test_a_handler_that_carries_on_leaves_waits_alone():
             ebballoc.trim()
         soon(interrupt)
         assert call(ctypes.CDLL, "ebb_pool_trim") == TIMEOUT
-        while len(signals) < 2:
+        subprocess.Popen(["sh", "-c", "sleep 0.2; kill -INT $PPID"])
+        assert call(ctypes.PyDLL, "ebb_pool_trim") == TIMEOUT
+        while len(signals) < 3:
             time.sleep(0.01)
         """,
         **{**GPU_FAR_BEHIND, "EBB_WAIT_TIMEOUT": "700ms"},

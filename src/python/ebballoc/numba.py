@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -27,6 +28,7 @@ class MemoryManager(driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._pool_ended = False  # its addresses may then be those of the next pool
         self._deferrals = 0
         self._deferred: list[int] = []
 
@@ -55,7 +57,7 @@ class MemoryManager(driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     def _free_deferred(self) -> None:
         with contextlib.suppress(IndexError):  # the only test for "empty" that threads cannot race
-            while not self._deferrals:
+            while not self._deferrals and not self._pool_ended:
                 _native.free(self._deferred.pop(), None)
 
     @contextlib.contextmanager
@@ -76,22 +78,27 @@ class MemoryManager(driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         raise UnsupportedError("CUDA's IPC handles cannot describe the VMM memory of ebballoc")
 
 
+def _other_users(device: int) -> list[str]:
+    owners = stats(device).owners
+    users = {name for name, owner in owners.items() if owner.live_blocks and name != "numba"}
+    # These two hold on to the pool even while they have no block.
+    users.update(owners.keys() & {"symmetric"})
+    if "ebballoc.torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        users.add("torch")
+    return sorted(users)
+
+
 def _end_pool(device: Any) -> None:
     """A reset would take the pool's events away, so the pool has to go first."""
-    if int(device.id) not in _native.devices_in_use():
+    ordinal = int(device.id)
+    if ordinal not in _native.devices_in_use():
         return
-    owners = stats(int(device.id)).owners
-    users = [
-        name
-        for name, owner in owners.items()
-        # PyTorch holds on to the pool even while it has no tensor.
-        if name != "numba" and (owner.live_blocks or (name == "torch" and owner.need))
-    ]
-    if users:
-        raise StateError(f"cannot reset device {int(device.id)}: {', '.join(users)} still use it")
-    if device.primary_context is not None:
-        device.primary_context.memory_manager.reset()
-    _native.shutdown(int(device.id))
+    if users := _other_users(ordinal):
+        raise StateError(f"cannot reset device {ordinal}: it is in use by {', '.join(users)}")
+    _native.shutdown(ordinal)
+    manager = getattr(device.primary_context, "memory_manager", None)
+    if isinstance(manager, MemoryManager):
+        manager._pool_ended = True
 
 
 @functools.cache

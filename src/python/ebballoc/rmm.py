@@ -12,12 +12,14 @@ from ebballoc._errors import UnsupportedError
 __all__ = ["install", "memory_resource"]
 
 _CURRENT_DEVICE = -1
+_UNDER_LOCK = True  # a resource on top of ours may hold a mutex that its garbage needs
 
 
 def _allocate(size: int, stream: Any) -> int:
+    handle = stream.__cuda_stream__()[1]
     try:
         # RMM turns our OutOfMemoryError, a MemoryError, into rmm::out_of_memory.
-        return _native.allocate("rmm", _CURRENT_DEVICE, size, stream.__cuda_stream__()[1])
+        return _native.allocate("rmm", _CURRENT_DEVICE, size, handle, _UNDER_LOCK)
     except KeyboardInterrupt:
         # Of any other exception, only the text gets through RMM's C++.
         raise RuntimeError("interrupted by Ctrl-C while waiting for memory") from None

@@ -20,20 +20,26 @@ static PyObject *allocate(PyObject *module, PyObject *args)
     const char *owner;
     PyObject *stream;
     ebb_status status;
-    int device;
+    int device, under_lock = 0;
     void *ptr;
 
-    if (!PyArg_ParseTuple(args, "siO&O", &owner, &device, ebb_py_to_size, &request.bytes, &stream))
+    if (!PyArg_ParseTuple(args, "siO&O|p", &owner, &device, ebb_py_to_size, &request.bytes, &stream,
+                          &under_lock))
         return NULL;
     if (stream == Py_None)
         request.flags = EBB_ALLOC_READY;
     else if (!ebb_py_to_pointer(stream, &request.stream))
         return NULL;
-    EBB_PY_QUICK(status = allocate_for(owner, device, &request, &ptr));
+
+    struct python_call call;
+    ebb_py_enter(&call, under_lock);
+    call.under_lock = under_lock;
+    status = allocate_for(owner, device, &request, &ptr);
+    ebb_py_leave(&call);
     return status == EBB_OK ? PyLong_FromVoidPtr(ptr) : ebb_py_raise(status);
 }
 
-/* Blocks whose free failed, as it does during a capture. The GIL guards the list. */
+/* Blocks that could not be freed during a capture. The GIL guards the list. */
 static struct stranded {
     struct stranded *next;
     void *ptr;
@@ -41,18 +47,24 @@ static struct stranded {
     unsigned generation;
 } * stranded_blocks;
 
+void ebb_py_strand(ebb_pool *pool, void *ptr)
+{
+    struct stranded *block = malloc(sizeof(*block));
+    int device = ebb_pool_device(pool);
+
+    if (block) {
+        *block = (struct stranded){stranded_blocks, ptr, device, ebb_py_pool_generation(device)};
+        stranded_blocks = block;
+    }
+}
+
 static ebb_status free_or_strand(ebb_pool *pool, void *ptr)
 {
     ebb_status status;
 
     EBB_PY_BLOCKING(status = ebb_free_any_stream(pool, ptr));
-    struct stranded *block = status == EBB_ERR_DRIVER ? malloc(sizeof(*block)) : NULL;
-    if (block) {
-        int device = ebb_pool_device(pool);
-
-        *block = (struct stranded){stranded_blocks, ptr, device, ebb_py_pool_generation(device)};
-        stranded_blocks = block;
-    }
+    if (status == EBB_ERR_DRIVER)
+        ebb_py_strand(pool, ptr);
     return status;
 }
 

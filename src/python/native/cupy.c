@@ -33,6 +33,15 @@ struct block {
     unsigned long thread;
 };
 
+/* A new thread can get the id of one that has ended, but never its serial. Needs the GIL. */
+static unsigned long thread_serial(void)
+{
+    static _Thread_local unsigned long serial;
+    static unsigned long count;
+
+    return serial ? serial : (serial = ++count);
+}
+
 static bool read_handle(PyObject *stream, ebb_stream *out)
 {
     PyObject *handle = PyObject_GetAttr(stream, ptr_name);
@@ -116,7 +125,7 @@ static bool fill_block(struct block *block, PyObject *size)
         return false;
     request.stream = block->place.handle;
     request.owner = block->place.owner;
-    block->thread = PyThread_get_thread_ident();
+    block->thread = thread_serial();
     EBB_PY_QUICK(status = ebb_alloc_with(pool, &request, &block->ptr));
     if (status != EBB_OK)
         raise_cupy_error(status, size, block->place.device);
@@ -165,16 +174,15 @@ static void free_block(ebb_pool *pool, const struct block *block)
     PyErr_Clear();
     /* A borrowed stream may have been destroyed, unless it is in use right now. */
     bool reachable = place->handle == PER_THREAD_STREAM
-                         ? block->thread == PyThread_get_thread_ident()
+                         ? block->thread == thread_serial()
                          : place->keeps_stream || (known && current == place->handle);
     bool done =
         reachable && (current == place->handle || ebb_use_on(pool, block->ptr, current) == EBB_OK);
     if (done)
         done = ebb_free(pool, block->ptr, place->handle) == EBB_OK;
-    /* A free behind all streams would break the capture. This one waits for the graph's end. */
     if (!done && known && is_capturing(stream))
-        done = ebb_free(pool, block->ptr, current) == EBB_OK;
-    if (!done)
+        ebb_py_strand(pool, block->ptr); /* a free behind all streams would break the capture */
+    else if (!done)
         ebb_py_free_any_stream(pool, block->ptr);
     Py_XDECREF(stream);
 }

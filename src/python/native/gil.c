@@ -15,6 +15,7 @@ static atomic_int helper_count;
 void ebb_py_enter(struct python_call *call, bool release_gil)
 {
     call->outer = current_call;
+    call->under_lock = false;
     call->released = release_gil ? PyEval_SaveThread() : NULL;
     current_call = call;
 }
@@ -74,7 +75,7 @@ static void wait_while(const atomic_int *value, int unwanted, int timeout_ms)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
-static bool run_on_helper(bool (*task)(void), bool otherwise)
+bool ebb_py_run_on_helper(bool (*task)(void), bool otherwise)
 {
     struct job *job = malloc(sizeof(*job));
     pthread_t helper;
@@ -104,7 +105,7 @@ bool ebb_py_run_with_gil(bool (*task)(void), bool otherwise)
     struct python_call *call = current_call;
 
     if (!call)
-        return run_on_helper(task, otherwise);
+        return ebb_py_run_on_helper(task, otherwise);
     if (call->released)
         PyEval_RestoreThread(call->released);
     /* The task may run any Python code, and that may enter the library through a framework. */

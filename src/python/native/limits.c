@@ -46,7 +46,12 @@ static bool collect_garbage(void)
 
 static void on_pressure(void *context, ebb_pool *pool, size_t bytes)
 {
-    ebb_py_run_with_gil(collect_garbage, false);
+    const struct python_call *call = ebb_py_current_call();
+
+    if (call && call->under_lock)
+        ebb_py_run_on_helper(collect_garbage, false);
+    else
+        ebb_py_run_with_gil(collect_garbage, false);
 }
 
 /* Any thread may make a pool, so this takes no GIL. Only a host out of memory can fail it. */

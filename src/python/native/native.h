@@ -41,6 +41,7 @@ PyObject *ebb_py_stats_with_owners(const ebb_stats *totals, owner_reader read, v
 struct python_call {
     struct python_call *outer;
     PyThreadState *released; /* NULL while the thread holds the GIL */
+    bool under_lock;         /* the exception: it may hold one, and has released the GIL */
 };
 
 void ebb_py_enter(struct python_call *call, bool release_gil);
@@ -53,6 +54,9 @@ void ebb_py_leave(struct python_call *call);
  */
 bool ebb_py_run_with_gil(bool (*task)(void), bool otherwise);
 
+/* The same, always on a new thread. */
+bool ebb_py_run_on_helper(bool (*task)(void), bool otherwise);
+
 /* This thread's innermost call, or NULL if it reached the library some other way. */
 struct python_call *ebb_py_current_call(void);
 
@@ -64,6 +68,7 @@ unsigned ebb_py_pool_generation(int device);
  * a capture, the block is remembered, and freed by the next such call or ebb_py_free_stranded.
  */
 ebb_status ebb_py_free_any_stream(ebb_pool *pool, void *ptr);
+void ebb_py_strand(ebb_pool *pool, void *ptr);
 void ebb_py_free_stranded(void);
 
 /* False once the interpreter has begun to exit, when other threads must not take the GIL. */

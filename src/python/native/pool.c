@@ -173,29 +173,35 @@ static PyObject *configure(PyObject *module, PyObject *args)
     return ebb_py_result(ebb_configure(&options));
 }
 
-static PyObject *owner_of(PyObject *module, PyObject *address)
+static PyObject *look_up(PyObject *address, PyObject *(*describe)(const ebb_block_info *))
 {
     ebb_block_info block = {.struct_size = sizeof(block)};
     void *ptr;
 
     if (!ebb_py_to_pointer(address, &ptr))
         return NULL;
-    if (ebb_lookup(NULL, ptr, &block) != EBB_OK)
-        Py_RETURN_NONE;
-    return PyUnicode_DecodeFSDefault(block.owner);
+    return ebb_lookup(NULL, ptr, &block) == EBB_OK ? describe(&block) : Py_NewRef(Py_None);
+}
+
+static PyObject *describe_owner(const ebb_block_info *block)
+{
+    return PyUnicode_DecodeFSDefault(block->owner);
+}
+
+static PyObject *describe_extents(const ebb_block_info *block)
+{
+    return Py_BuildValue("NN", PyLong_FromVoidPtr(block->base),
+                         PyLong_FromVoidPtr((char *)block->base + block->bytes));
+}
+
+static PyObject *owner_of(PyObject *module, PyObject *address)
+{
+    return look_up(address, describe_owner);
 }
 
 static PyObject *extents_of(PyObject *module, PyObject *address)
 {
-    ebb_block_info block = {.struct_size = sizeof(block)};
-    void *ptr;
-
-    if (!ebb_py_to_pointer(address, &ptr))
-        return NULL;
-    if (ebb_lookup(NULL, ptr, &block) != EBB_OK)
-        Py_RETURN_NONE;
-    return Py_BuildValue("NN", PyLong_FromVoidPtr(block.base),
-                         PyLong_FromVoidPtr((char *)block.base + block.bytes));
+    return look_up(address, describe_extents);
 }
 
 static PyObject *parse_size(PyObject *module, PyObject *args)

@@ -19,6 +19,7 @@ enum { BETWEEN_SLEEPS_NS = 20 * 1000 * 1000 };
 static _Atomic(void (*)(int)) python_handler;
 static _Atomic int64_t interrupted_at_ns;
 static _Thread_local int64_t ignore_until_ns;
+static PyObject *get_handler, *default_handler, *sigint;
 
 static int64_t now_ns(void)
 {
@@ -61,16 +62,19 @@ static void listen_for_interrupts(void)
 /* A program with a handler of its own may mean to carry on, and its allocation must not fail. */
 static bool interrupt_raises(void)
 {
-    PyObject *module = PyImport_ImportModule("_signal");
-    PyObject *handler = module ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
-    PyObject *standard = handler ? PyObject_GetAttrString(module, "default_int_handler") : NULL;
-    bool raises = handler == standard;
+    /* This runs no Python code and starts no collection, so it is safe under any lock. */
+    PyObject *handler = PyObject_CallFunctionObjArgs(get_handler, sigint, NULL);
 
-    Py_XDECREF(standard);
     Py_XDECREF(handler);
-    Py_XDECREF(module);
-    PyErr_Clear();
-    return raises;
+    return handler == default_handler;
+}
+
+static bool holds_gil(void)
+{
+    /* Every CPython has it, but the stable ABI does not. */
+    int (*check)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "PyGILState_Check");
+
+    return ebb_py_is_running() && check && check();
 }
 
 static bool run_signal_handlers(void)
@@ -102,13 +106,20 @@ static bool after_sleep(void *thread)
     if (signalled <= ignore_until_ns)
         return false;
     ignore_until_ns = signalled;
-    return ebb_py_run_with_gil(interrupt_raises, true);
+    return holds_gil() ? interrupt_raises() : ebb_py_run_on_helper(interrupt_raises, true);
 }
 
 int ebb_py_add_waits(PyObject *module)
 {
     static const ebb_wait_hooks hooks = {sizeof(hooks), before_sleep, after_sleep};
 
+    PyObject *signals = PyImport_ImportModule("_signal");
+    bool found = signals && (get_handler = PyObject_GetAttrString(signals, "getsignal")) &&
+                 (default_handler = PyObject_GetAttrString(signals, "default_int_handler")) &&
+                 (sigint = PyLong_FromLong(SIGINT));
+    Py_XDECREF(signals);
+    if (!found)
+        return -1;
     ebb_set_wait_hooks(&hooks);
     return 0;
 }

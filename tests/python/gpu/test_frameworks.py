@@ -414,6 +414,24 @@ def test_an_array_dropped_during_a_capture_is_not_lost():
     )
 
 
+def test_a_capture_survives_dropping_an_array_of_a_borrowed_stream():
+    launch(
+        """
+        import cupy
+        lender, stream = cupy.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+        with cupy.cuda.ExternalStream(lender.ptr):
+            block = cupy.cuda.alloc(MIB)
+        with stream:
+            stream.begin_capture()
+            del block
+            stream.end_capture()
+        ebballoc.trim()
+        assert ebballoc.stats().live == 0
+        """,
+        "cupy",
+    )
+
+
 def test_cuda_core_is_routed_on_every_thread():
     launch(
         """

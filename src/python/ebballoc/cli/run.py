@@ -70,6 +70,8 @@ def main(arguments: argparse.Namespace) -> int:
     # Python ignores these two, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
     try:
         # The program takes this process over, so signals and the exit status are its own.
         os.execvpe(command[0], command, environment)
