@@ -83,7 +83,7 @@ EBB_API EBB_NODISCARD ebb_status ebb_import_open(ebb_pool *pool, const ebb_ticke
 EBB_API EBB_NODISCARD ebb_status ebb_import_describe(const ebb_import *import,
                                                      ebb_import_info *out);
 
-/** Gives one more device of this process the same access. */
+/** Gives one more device of this process the same access. The close waits for all its work. */
 EBB_API EBB_NODISCARD ebb_status ebb_import_enable_peer(ebb_import *import, int peer_device);
 
 /** Waits for the work queued on `stream`, then unmaps. On failure the import is still open. */

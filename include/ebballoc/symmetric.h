@@ -161,8 +161,8 @@ EBB_API ebb_status ebb_window_close(ebb_window *window, ebb_stream stream);
 /*
  * These three queue one small kernel, and can be captured. What was queued before a signal is
  * visible to what is queued after its wait. Work on different streams needs different channels.
- * The kernel gives up after `timeout_ms` (0: the team's), or as soon as the rank that it waits
- * for is gone. That breaks the team: see ebb_team_check.
+ * The kernel gives up after `timeout_ms` (0: the team's), or, in a team on one host, as soon as
+ * the rank that it waits for is gone. That breaks the team: see ebb_team_check.
  */
 
 EBB_API EBB_NODISCARD ebb_status ebb_barrier(ebb_window *window, int channel, ebb_stream stream,

@@ -1,4 +1,5 @@
 #include "base/host.h"
+#include "process/process.h"
 #include "share/descriptors.h"
 #include "share/fence.h"
 #include "share/view.h"
@@ -13,6 +14,7 @@ enum { DEFAULT_TIMEOUT_MS = 30000 };
 struct ebb_import {
     unsigned generation;
     uint64_t timeout_ms;
+    _Atomic uint64_t peer_devices; /* a bit for each that was given access */
     struct ticket ticket;
     struct view view;
 };
@@ -74,17 +76,35 @@ ebb_status ebb_import_enable_peer(ebb_import *import, int peer_device)
     EBB_TRY(require_unforked(import->generation, "import"));
     const struct driver *driver = import->view.device->driver;
     EBB_TRY(ebb_driver_status(driver, driver->device_count(&count), "cuDeviceGetCount"));
-    if (peer_device < 0 || peer_device >= count)
+    if (peer_device < 0 || peer_device >= count || peer_device >= EBB_MAX_DEVICES)
         return ebb_fail(EBB_ERR_BAD_DEVICE, "there is no device %d, as this process sees %d",
                         peer_device, count);
-    return ebb_view_grant(&import->view, peer_device);
+    EBB_TRY(ebb_view_grant(&import->view, peer_device));
+    if (peer_device != import->view.device->ordinal)
+        import->peer_devices |= (uint64_t)1 << peer_device;
+    return EBB_OK;
+}
+
+static ebb_status drain_peer(const struct driver *driver, int ordinal, struct deadline deadline)
+{
+    struct device peer = {.driver = driver, .ordinal = ordinal};
+
+    EBB_TRY(ebb_driver_status(driver, driver->primary_retain(&peer.context, ordinal),
+                              "cuDevicePrimaryCtxRetain"));
+    ebb_status status = ebb_drain(&peer, EBB_ALL_STREAMS, deadline);
+    driver->primary_release(ordinal);
+    return status;
 }
 
 ebb_status ebb_import_close(ebb_import *import, ebb_stream stream)
 {
     EBB_REQUIRE(import);
     EBB_TRY(require_unforked(import->generation, "import"));
-    EBB_TRY(ebb_drain(import->view.device, stream, deadline_after(import->timeout_ms)));
+    struct deadline deadline = deadline_after(import->timeout_ms);
+    EBB_TRY(ebb_drain(import->view.device, stream, deadline));
+    for (int ordinal = 0; ordinal < EBB_MAX_DEVICES; ordinal++)
+        if (import->peer_devices >> ordinal & 1)
+            EBB_TRY(drain_peer(import->view.device->driver, ordinal, deadline));
     EBB_TRY(ebb_view_close(&import->view));
     free(import);
     return EBB_OK;

@@ -252,7 +252,11 @@ static ebb_status release_together(ebb_heap *heap, struct slab *slab, enum call 
         return EBB_OK;
     ebb_spans_remove(&heap->blocks, slab->offset);
     ebb_spans_give(&heap->layout, slab->offset);
-    return ebb_round(heap->team, &(struct note){.call = call}, discard_slab(heap, slab));
+    /* The books say that the offsets are free, so there is no way back. */
+    ebb_status status = discard_slab(heap, slab);
+    if (status != EBB_OK)
+        return ebb_team_break(heap->team, status);
+    return ebb_round(heap->team, &(struct note){.call = call}, EBB_OK);
 }
 
 static struct slab *swap_spare(ebb_heap *heap, struct slab *slab)

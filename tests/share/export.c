@@ -150,6 +150,33 @@ Test(export, an_import_is_not_unmapped_under_queued_work)
     cr_assert_eq(ranks_run((struct ranks){.size = 1, .main = closing}), 0);
 }
 
+static void closing_under_a_peer(void)
+{
+    struct offer offer = offer_block(MIB, EBB_ALLOC_CONTIGUOUS);
+    ebb_import *import = take(&offer.ticket);
+    cu_context peer;
+
+    RIG_OK(ebb_import_enable_peer(import, 1));
+    RIG_CU(rig.driver->primary_retain(&peer, 1));
+    RIG_CU(rig.driver->context_push(peer));
+    rig_delay(NULL, 100 * MILLISECOND);
+    rig_fill(NULL, describe(import).base, MIB, 6);
+    RIG_CU(rig.driver->context_pop(&peer));
+    RIG_OK(ebb_import_close(import, me.stream));
+    check_holds(offer.block, MIB, 6);
+    RIG_CU(rig.driver->primary_release(1));
+    withdraw(&offer);
+}
+
+Test(export, nor_under_the_work_of_a_peer_device)
+{
+    cr_assert_eq(ranks_run((struct ranks){.size = 1,
+                                          .main = closing_under_a_peer,
+                                          .emulator.device_count = 2,
+                                          .emulator_only = true}),
+                 0);
+}
+
 static void reading(void)
 {
     struct offer offer = offer_block(MIB, EBB_ALLOC_CONTIGUOUS);

@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <set>
+#include <unistd.h>
 
 namespace ebballoc::ipc
 {
@@ -25,6 +26,7 @@ struct State {
     std::mutex mutex;
     std::unordered_map<void *, Offer> offers;
     std::unordered_map<ebb_import *, c10::DeviceIndex> imports;
+    std::vector<std::pair<ebb_import *, c10::DeviceIndex>> unused;
     std::set<std::pair<c10::DeviceIndex, c10::DeviceIndex>> peers; // holder, accessor
 };
 
@@ -36,17 +38,42 @@ State &state()
     return *kept;
 }
 
-void close(ebb_import *import)
+// Closing waits for every stream, which a capture forbids. What cannot close now is kept for later.
+void close_unused()
 {
+    std::vector<std::pair<ebb_import *, c10::DeviceIndex>> due;
     {
         std::lock_guard lock(state().mutex);
-        state().imports.erase(import);
+        due.swap(state().unused);
     }
-    ebb_status status = ebb_import_close(import, EBB_ALL_STREAMS);
-    if (status != EBB_OK && status != EBB_ERR_FORKED) {
-        TORCH_WARN("ebballoc: a received tensor stays mapped: ", ebb_last_error());
+    for (auto [import, device] : due) {
+        if (!Stream::of(c10::cuda::getCurrentCUDAStream(device)).capturing()) {
+            if (ebb_import_close(import, EBB_ALL_STREAMS) == EBB_OK)
+                continue;
+            TORCH_WARN_ONCE("ebballoc: a received tensor will be unmapped later: ",
+                            ebb_last_error());
+        }
+        std::lock_guard lock(state().mutex);
+        state().unused.emplace_back(import, device);
     }
 }
+
+struct Closer {
+    c10::DeviceIndex device;
+    pid_t process = getpid();
+
+    void operator()(ebb_import *import) const
+    {
+        if (getpid() != process)
+            return;
+        {
+            std::lock_guard lock(state().mutex);
+            state().imports.erase(import);
+            state().unused.emplace_back(import, device);
+        }
+        close_unused();
+    }
+};
 
 } // namespace
 
@@ -91,9 +118,10 @@ std::shared_ptr<void> open(const std::string &handle)
     auto info = sized<ebb_import_info>();
     ebb_pool *pool = nullptr;
     ebb_import *import = nullptr;
+    close_unused();
     check(ebb_device_pool(device, &pool));
     check(ebb_import_open(pool, &ticket, nullptr, &import));
-    std::shared_ptr<ebb_import> owner(import, close);
+    std::shared_ptr<ebb_import> owner(import, Closer{device});
     check(ebb_import_describe(import, &info));
 
     std::lock_guard lock(state().mutex);

@@ -44,9 +44,13 @@ public:
 
     void run(c10::DeviceIndex device)
     {
-        for (const Step &step : take(device))
-            if (step() != EBB_OK)
-                TORCH_WARN("ebballoc: symmetric memory was not freed: ", ebb_last_error());
+        for (Step &step : take(device)) {
+            if (step() == EBB_OK)
+                continue;
+            // Another stream was capturing, most likely. Every rank's memory waits for this step.
+            TORCH_WARN_ONCE("ebballoc: symmetric memory will be freed later: ", ebb_last_error());
+            add(device, std::move(step));
+        }
     }
 
 private:

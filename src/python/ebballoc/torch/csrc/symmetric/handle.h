@@ -66,7 +66,7 @@ public:
         bool last = window_.use_count() == 1;
 
         if (is_ending()) {
-            std::ignore = new std::shared_ptr(std::move(window_));
+            std::ignore = new (std::nothrow) std::shared_ptr(std::move(window_));
             return;
         }
         window_.reset();

@@ -40,8 +40,9 @@ public:
 
     ~Team()
     {
-        if (ebb_team_destroy(handle_) != EBB_OK)
+        if (ebb_team_destroy(handle_) != EBB_OK) {
             TORCH_WARN("ebballoc: a process group's team was not destroyed: ", ebb_last_error());
+        }
     }
 
     ebb_team *handle() const { return handle_; }
@@ -67,6 +68,7 @@ private:
         auto store = group->getStore();
         std::vector<std::string> keys;
 
+        keys.reserve(size_);
         for (int rank = 0; rank < size_; rank++)
             keys.push_back(key(gathers_, rank));
         store->set(keys[rank_], std::vector<uint8_t>(mine, mine + bytes));
@@ -86,7 +88,7 @@ private:
         // A store adds the timeout to a clock, or passes it on as an int.
         std::chrono::milliseconds timeout(std::min<uint64_t>(timeout_ms, INT_MAX));
         auto &team = *static_cast<Team *>(self);
-        auto started = std::chrono::steady_clock::now();
+        const auto deadline = std::chrono::steady_clock::now() + timeout; // NOLINT(*DeadStores)
 
         try {
             team.gather(static_cast<const uint8_t *>(mine), static_cast<uint8_t *>(all), bytes,
@@ -97,7 +99,7 @@ private:
         } catch (const std::exception &error) {
             team.store_error_ = c10::str(": ", error.what());
         }
-        return std::chrono::steady_clock::now() - started >= timeout ? EBB_ERR_TIMEOUT : EBB_ERR_IO;
+        return std::chrono::steady_clock::now() >= deadline ? EBB_ERR_TIMEOUT : EBB_ERR_IO;
     }
 
     // Weak, so that destroy_process_group ends the store. It also keeps the address from reuse.
