@@ -53,7 +53,8 @@ EBB_API EBB_NODISCARD ebb_status ebb_buffer_resize(ebb_buffer *buffer, size_t by
 
 /**
  * Commits every page that the range touches, for work queued on `stream` from now on. Pages that
- * are committed keep their contents, and cost no driver call; new ones hold undefined bytes.
+ * are committed keep their contents; new ones hold undefined bytes. If another stream's earlier
+ * work may still use a page's memory, this waits for it.
  * On failure no page has changed. It is legal while `stream` captures, and is not captured.
  */
 EBB_API EBB_NODISCARD ebb_status ebb_buffer_commit(ebb_buffer *buffer, size_t offset, size_t bytes,

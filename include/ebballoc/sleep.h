@@ -20,14 +20,15 @@ extern "C" {
 EBB_API EBB_NODISCARD ebb_status ebb_set_tag(ebb_pool *pool, const char *tag);
 
 enum ebb_sleep_flags {
-    /* Save nothing. After the wake the contents are undefined. */
+    /* Save nothing. The contents are undefined afterwards, even if the sleep fails. */
     EBB_SLEEP_DISCARD = 1 << 0,
 };
 
 /**
- * Waits for the work queued on every stream, copies the tag's memory to the host, and gives it
- * back to the driver. Until the wake, its blocks can be freed, but no work may touch them and
- * nothing can be allocated under the tag. Like cudaFree, it is illegal beside a capture.
+ * Waits for the work queued in the primary contexts of the device and its enabled peers; that of
+ * other contexts is the caller's to wait for. Then it copies the tag's memory to the host, and
+ * gives it back to the driver. Until the wake, its blocks can be freed, but no work may touch them
+ * and nothing can be allocated under the tag. Like cudaFree, it is illegal beside a capture.
  *
  * Does no harm if the tag is asleep. Returns EBB_ERR_STATE for a pinned or exported block,
  * EBB_ERR_HOST_MEMORY if the copy has no room, and EBB_ERR_INVALID for an unknown tag.

@@ -10,6 +10,9 @@
     do {                                                                                           \
         EBB_REQUIRE(buffer);                                                                       \
         EBB_REQUIRE_POOL((buffer)->pool);                                                          \
+        if (!(buffer)->extent)                                                                     \
+            return ebb_fail(EBB_ERR_STATE,                                                         \
+                            "the buffer ended when its pool began to be destroyed");               \
     } while (0)
 
 static ebb_status check_options(const ebb_pool *pool, size_t max_bytes,
@@ -45,8 +48,10 @@ static ebb_status reserve(ebb_buffer *buffer)
     pool_unlock(pool);
     if (status == EBB_OK)
         status = ebb_space_reserve_between(space, bytes, bytes);
-    if (status == EBB_OK)
+    if (status == EBB_OK) {
         buffer->extent = LIST_ITEM(space->extents.next, struct extent, link);
+        buffer->base = buffer->extent->base;
+    }
     pthread_mutex_unlock(&pool->slow_lock);
     ebb_driver_leave(&guard);
     return status;
@@ -98,23 +103,30 @@ ebb_status ebb_buffer_create(ebb_pool *pool, size_t max_bytes, const ebb_buffer_
     return status;
 }
 
+void ebb_buffer_end(ebb_buffer *buffer)
+{
+    if (buffer->extent)
+        ebb_scope_close(buffer->scope);
+    buffer->extent = NULL;
+}
+
 void ebb_buffer_forget(ebb_buffer *buffer)
 {
     pool_lock(buffer->pool);
     list_remove(&buffer->link);
     pool_unlock(buffer->pool);
-    ebb_scope_close(buffer->scope);
+    ebb_buffer_end(buffer);
     free(buffer);
 }
 
 static uintptr_t page_floor(const ebb_buffer *buffer, size_t offset)
 {
-    return buffer->extent->base + round_down(offset, buffer->page_bytes);
+    return buffer->base + round_down(offset, buffer->page_bytes);
 }
 
 static uintptr_t page_ceiling(const ebb_buffer *buffer, size_t offset)
 {
-    return buffer->extent->base + round_up(min_size(offset, buffer->max_bytes), buffer->page_bytes);
+    return buffer->base + round_up(min_size(offset, buffer->max_bytes), buffer->page_bytes);
 }
 
 static struct pages pages_touched(const ebb_buffer *buffer, size_t offset, size_t bytes)
@@ -165,8 +177,8 @@ static ebb_status grow(ebb_buffer *buffer, size_t bytes, ebb_stream stream)
     struct pages ahead = {max_size(end, buffer->wished_end),
                           page_ceiling(buffer, bytes + buffer->ahead_bytes)};
 
-    EBB_TRY(
-        ebb_pages_commit(buffer, (struct pages){page_ceiling(buffer, buffer->bytes), end}, stream));
+    EBB_TRY(ebb_pages_commit(buffer, pages_touched(buffer, buffer->bytes, bytes - buffer->bytes),
+                             stream));
     buffer->bytes = bytes;
     /* A wish that fails costs only time: the pages are committed when they are needed. */
     if (ebb_ahead_wish(buffer, ahead) == EBB_OK)
@@ -184,9 +196,10 @@ ebb_status ebb_buffer_resize(ebb_buffer *buffer, size_t bytes, ebb_stream stream
 
 ebb_status ebb_buffer_destroy(ebb_buffer *buffer, ebb_stream stream)
 {
-    REQUIRE_BUFFER(buffer);
+    EBB_REQUIRE(buffer);
+    EBB_REQUIRE_POOL(buffer->pool);
     /* A destructor may run at exit, after the driver has taken everything back. */
-    if (ebb_streams_driver_gone(&buffer->pool->streams))
+    if (!buffer->extent || ebb_streams_driver_gone(&buffer->pool->streams))
         ebb_ahead_cancel(buffer, pages_touched(buffer, 0, buffer->max_bytes));
     else
         EBB_TRY(shrink(buffer, 0, 0, stream));
@@ -226,7 +239,7 @@ ebb_status ebb_buffer_decommit(ebb_buffer *buffer, size_t offset, size_t bytes, 
 
 bool ebb_buffer_is_committed(const ebb_buffer *buffer, size_t offset, size_t bytes)
 {
-    if (!buffer || buffer->pool->forked || !contains(buffer, offset, bytes))
+    if (!buffer || buffer->pool->forked || !buffer->extent || !contains(buffer, offset, bytes))
         return false;
     struct pages pages = pages_touched(buffer, offset, bytes);
     return ebb_pages_find(buffer, pages, false) == pages.end;
@@ -234,7 +247,7 @@ bool ebb_buffer_is_committed(const ebb_buffer *buffer, size_t offset, size_t byt
 
 void *ebb_buffer_data(const ebb_buffer *buffer)
 {
-    return buffer ? (void *)buffer->extent->base : NULL;
+    return buffer ? (void *)buffer->base : NULL;
 }
 
 ebb_status ebb_describe_buffer(const ebb_buffer *buffer, ebb_buffer_info *out)

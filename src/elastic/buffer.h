@@ -15,7 +15,9 @@ struct ebb_buffer {
     struct elastic *elastic;
     ebb_scope *scope;
     ebb_owner *owner;
-    const struct extent *extent; /* whole pages */
+    const struct extent *extent; /* whole pages; NULL once the pool has taken them */
+    uintptr_t base;
+    struct fences committers; /* in whose order pages were committed; written under `lock` */
     size_t max_bytes;
     size_t page_bytes;
     size_t ahead_bytes;
@@ -32,7 +34,10 @@ struct pages {
 
 /* ---- buffer.c ---- */
 
-/* Frees the handle, and leaves the pages to the pool. */
+/* Leaves the pages to the pool. The handle then refuses everything but its destruction. */
+void ebb_buffer_end(ebb_buffer *buffer);
+
+/* Ends it, and frees the handle. */
 void ebb_buffer_forget(ebb_buffer *buffer);
 
 /* ---- pages.c; need no lock ---- */
@@ -40,7 +45,7 @@ void ebb_buffer_forget(ebb_buffer *buffer);
 /* The first page that is committed, or that is not; `pages.end` if there is none. */
 uintptr_t ebb_pages_find(const ebb_buffer *buffer, struct pages pages, bool committed);
 
-ebb_status ebb_pages_commit(const ebb_buffer *buffer, struct pages pages, ebb_stream stream);
+ebb_status ebb_pages_commit(ebb_buffer *buffer, struct pages pages, ebb_stream stream);
 ebb_status ebb_pages_decommit(const ebb_buffer *buffer, struct pages pages, ebb_stream stream);
 
 /* Refuses a stream that cannot decommit. */

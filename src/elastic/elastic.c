@@ -59,20 +59,15 @@ static void maintain(struct extension *self)
     ebb_ahead_serve(&elastic_from(self)->ahead);
 }
 
-static void forget_buffers(struct elastic *elastic)
-{
-    ebb_ahead_stop(&elastic->ahead);
-    LIST_EACH(ebb_buffer, buffer, &elastic->buffers, link)
-        ebb_buffer_forget(buffer);
-}
-
 static ebb_status empty(struct extension *self)
 {
     struct elastic *elastic = elastic_from(self);
     struct driver_guard guard;
     ebb_status status = EBB_OK;
 
-    forget_buffers(elastic);
+    ebb_ahead_stop(&elastic->ahead);
+    LIST_EACH(ebb_buffer, buffer, &elastic->buffers, link)
+        ebb_buffer_end(buffer);
     EBB_TRY(pool_enter_driver(elastic->pool, &guard));
     LIST_EACH(struct tag, tag, &elastic->tags, link)
         if (status == EBB_OK)
@@ -88,7 +83,9 @@ static void close_elastic(struct extension *self)
     lock_registry();
     list_remove(&elastic->link);
     unlock_registry();
-    forget_buffers(elastic);
+    ebb_ahead_stop(&elastic->ahead);
+    LIST_EACH(ebb_buffer, buffer, &elastic->buffers, link)
+        ebb_buffer_forget(buffer);
     LIST_EACH(struct tag, tag, &elastic->tags, link)
         ebb_tag_destroy(tag);
     ebb_ahead_destroy(&elastic->ahead);

@@ -32,7 +32,7 @@ static bool is_committed(const ebb_buffer *buffer, uintptr_t page)
     return ebb_pages_find(buffer, (struct pages){page, page + buffer->page_bytes}, true) == page;
 }
 
-/* What a decommit has left on a page. */
+/* What earlier users of its memory have left on a page. */
 struct remains {
     bool stale;      /* the mapping of a chunk that went elsewhere, or is being released */
     bool busy;       /* work that a new block of the stream `home` would not be behind */
@@ -48,14 +48,17 @@ static struct remains remains_on(const ebb_buffer *buffer, uintptr_t page, uint1
     for (uintptr_t at = page; at < page + buffer->page_bytes;) {
         const struct range *range = ebb_index_range(&pool->index, buffer->extent, at);
         bool stale = range->kind == RANGE_STALE;
+        struct fences fences = range->fences;
 
-        if (!stale && range->kind != RANGE_FREE) {
+        /* A page that was committed in a stream's order came with that stream's pending frees. */
+        if (range->kind == RANGE_LIVE) {
+            fences = buffer->committers;
+        } else if (!stale && range->kind != RANGE_FREE) {
             at = range_end(range);
             continue;
         }
         const struct mapping *mapping = extent_mapping(buffer->extent, at);
-        struct fences pending =
-            ebb_fences_pending(&pool->streams, mapping_fences(mapping, range->fences));
+        struct fences pending = ebb_fences_pending(&pool->streams, mapping_fences(mapping, fences));
         bool busy = !fences_are_only(&pending, stale ? NO_STREAM : home);
         remains.stale |= stale;
         remains.busy |= busy;
@@ -157,7 +160,9 @@ static ebb_status add_page(struct commit *commit, uintptr_t page)
     if (status == EBB_OK)
         commit->added[commit->added_count++] = block;
     /* The background thread may have come first. */
-    return status == EBB_ERR_STATE && is_committed(commit->buffer, page) ? EBB_OK : status;
+    bool overtaken = (status == EBB_ERR_STATE || status == EBB_ERR_NO_MEMORY) &&
+                     is_committed(commit->buffer, page);
+    return overtaken ? EBB_OK : status;
 }
 
 /* A page in a stream's order may have earlier work pending, and so needs a fence. */
@@ -183,17 +188,28 @@ static ebb_status check_possible(const ebb_buffer *buffer, struct pages pages)
     size_t most = min_size(min_size(pool->device.total_bytes, pool->ledger.now.limit_bytes),
                            buffer->owner->limit_bytes);
     pool_unlock(pool);
-    if (pages.end - pages.start > most)
+    if (pages.end - ebb_pages_find(buffer, pages, false) > most)
         return ebb_fail(EBB_ERR_NO_MEMORY, "device %d and the limits allow %s at most",
                         pool->device.ordinal, ebb_size_text(most).text);
     return EBB_OK;
 }
 
-static ebb_status add_pages(struct commit *commit, struct pages pages, ebb_stream stream)
+static ebb_status add_pages(struct commit *commit, struct pages pages)
 {
     const ebb_buffer *buffer = commit->buffer;
+
+    if (!fences_are_only(&buffer->committers, commit->home))
+        EACH_PAGE(page, buffer, pages, true)
+            EBB_TRY(clear_page(buffer, page, commit->home, true));
+    EACH_PAGE(page, buffer, pages, false)
+        EBB_TRY(add_page(commit, page));
+    return EBB_OK;
+}
+
+static ebb_status commit_on(ebb_buffer *buffer, struct commit *commit, struct pages pages,
+                            ebb_stream stream)
+{
     struct stream_call call;
-    ebb_status status = EBB_OK;
 
     EBB_TRY(check_possible(buffer, pages));
     EBB_TRY(enter_stream(buffer, stream, &call));
@@ -203,14 +219,17 @@ static ebb_status add_pages(struct commit *commit, struct pages pages, ebb_strea
     } else {
         commit->request.flags = EBB_ALLOC_READY;
     }
-    EACH_PAGE(page, buffer, pages, false)
-        if ((status = add_page(commit, page)) != EBB_OK)
-            break;
+    ebb_status status = add_pages(commit, pages);
+    if (commit->added_count && commit->home != NO_STREAM) {
+        pool_lock(buffer->pool);
+        ebb_fences_add(&buffer->committers, commit->home, buffer->pool->streams.ticket);
+        pool_unlock(buffer->pool);
+    }
     stream_leave(&call);
     return status;
 }
 
-ebb_status ebb_pages_commit(const ebb_buffer *buffer, struct pages pages, ebb_stream stream)
+ebb_status ebb_pages_commit(ebb_buffer *buffer, struct pages pages, ebb_stream stream)
 {
     struct commit commit = {
         .buffer = buffer,
@@ -219,16 +238,15 @@ ebb_status ebb_pages_commit(const ebb_buffer *buffer, struct pages pages, ebb_st
                     .owner = buffer->owner,
                     .scope = buffer->scope},
     };
+    size_t missing_bytes = pages.end - ebb_pages_find(buffer, pages, false);
 
-    pages.start = ebb_pages_find(buffer, pages, false);
-    if (pages.start == pages.end)
+    if (!missing_bytes && fences_are_empty(&buffer->committers))
         return EBB_OK;
-    ebb_status status = add_pages(&commit, pages, stream);
+    ebb_status status = commit_on(buffer, &commit, pages, stream);
     if (status != EBB_OK) {
         take_back(&commit);
-        ebb_set_error("cannot commit %s of the buffer at %p: %s",
-                      ebb_size_text(pages.end - pages.start).text, (void *)buffer->extent->base,
-                      ebb_last_error());
+        ebb_set_error("cannot commit %s of the buffer at %p: %s", ebb_size_text(missing_bytes).text,
+                      (void *)buffer->base, ebb_last_error());
     }
     free(commit.added);
     return status;
@@ -245,12 +263,26 @@ ebb_status ebb_pages_check_stream(const ebb_buffer *buffer, ebb_stream stream)
     return EBB_OK;
 }
 
+/* A long-lived stream's fence is recorded late, and a capture that began first would strand it. */
+static ebb_status record_fence_now(const ebb_buffer *buffer, ebb_stream stream)
+{
+    struct stream_call call;
+
+    EBB_TRY(enter_stream(buffer, stream, &call));
+    ebb_status status = call.stream ? ebb_stream_seal(&buffer->pool->streams, call.stream) : EBB_OK;
+    stream_leave(&call);
+    return status;
+}
+
 ebb_status ebb_pages_decommit(const ebb_buffer *buffer, struct pages pages, ebb_stream stream)
 {
+    bool freed = false;
+
     ebb_ahead_cancel(buffer, pages);
     EACH_PAGE(page, buffer, pages, true) {
         EBB_TRY(stream == EBB_BUFFER_ANY_STREAM ? ebb_free_any_stream(buffer->pool, (void *)page)
                                                 : ebb_free(buffer->pool, (void *)page, stream));
+        freed = true;
     }
-    return EBB_OK;
+    return freed ? record_fence_now(buffer, stream) : EBB_OK;
 }

@@ -129,14 +129,17 @@ static void undo_sleep(struct tag *tag, bool had_host_memory)
     char cause[EBB_MESSAGE_BYTES];
 
     memcpy(cause, ebb_last_error(), sizeof cause);
+    bool discarded = tag->discard && tag->run_count && tag->runs[0].saved;
     bool stuck = has_begun_to_move(tag) && take_step(tag, ebb_runs_move_in) != EBB_OK;
     if (!stuck)
         declare_awake(tag);
     if (!stuck && !had_host_memory)
         (void)take_step(tag, free_host_memory);
     ebb_set_error("%s", cause);
+    if (discarded)
+        ebb_append_error(". Some of its contents have been discarded already");
     if (stuck)
-        ebb_append_error(". It is left asleep on device %d, with nothing lost: wake it before use",
+        ebb_append_error(". It is left asleep on device %d: wake it before use",
                          tag->pool->device.ordinal);
 }
 

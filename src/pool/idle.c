@@ -38,6 +38,13 @@ static bool is_due(const struct sweep *sweep, struct mapping *mapping, const str
     return !sweep->rule.ready_only || fences_are_empty(pending);
 }
 
+/* A sleep may be copying to or from its scopes' device chunks, and alone knows when it is not. */
+static bool may_retire(const struct sweep *sweep, const ebb_scope *scope,
+                       const struct mapping *mapping)
+{
+    return !scope->asleep || sweep->rule.tag || mapping->chunk->location == ON_HOST;
+}
+
 static struct range *retire(struct range *range, const struct mapping *mapping,
                             struct fences pending)
 {
@@ -83,7 +90,7 @@ static ebb_status step(struct sweep *sweep, struct range **range, uintptr_t *at)
         EBB_TRY(ebb_ranges_reserve(&pool->ranges, 2));
         ebb_dormant_forget(retire(*range, mapping, fences));
         *range = NULL;
-    } else if ((!extent->space->scope->asleep || sweep->rule.tag) &&
+    } else if (may_retire(sweep, extent->space->scope, mapping) &&
                is_due(sweep, mapping, &fences)) {
         EBB_TRY(ebb_ranges_reserve(&pool->ranges, 2));
         *range = retire(*range, mapping, fences);

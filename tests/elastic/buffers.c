@@ -134,6 +134,39 @@ Test(buffers, waiting_for_a_pages_old_work_costs_the_pool_no_idle_memory)
     cr_assert_eq(stats().release_calls, 0);
 }
 
+Test(buffers, a_second_stream_does_not_meet_the_old_work_on_a_shared_page)
+{
+    for (int by_resize = 0; by_resize < 2; by_resize++) {
+        reopen(NULL);
+        ebb_buffer *buffer = new_buffer(GIB, NULL);
+        char *second = (char *)ebb_buffer_data(buffer) + MIB;
+
+        rig_delay(stream_a, 50 * MILLISECOND);
+        churn(CHUNK, stream_a);
+        assert_ok(ebb_buffer_resize(buffer, MIB, stream_a));
+        cr_assert_eq(stats().moved_chunks, 1);
+        assert_ok(by_resize ? ebb_buffer_resize(buffer, 2 * MIB, stream_b)
+                            : ebb_buffer_commit(buffer, MIB, MIB, ANY));
+        rig_fill(stream_b, second, MIB, 2);
+        rig_order(stream_a, stream_b);
+        rig_expect(stream_b, second, MIB, 2);
+        rig_verify();
+    }
+}
+
+Test(buffers, a_capture_can_grow_into_what_its_long_lived_stream_decommitted)
+{
+    ebb_buffer *buffer = new_buffer(GIB, NULL);
+
+    assert_ok(ebb_stream_declare_long_lived(pool, stream_a));
+    assert_ok(ebb_buffer_resize(buffer, 2 * CHUNK, stream_a));
+    assert_ok(ebb_buffer_resize(buffer, 0, stream_a));
+    RIG_CU(rig.driver->capture_begin(stream_a, CU_MODE_GLOBAL));
+    assert_ok(ebb_buffer_resize(buffer, CHUNK, stream_a));
+    rig_fill(stream_a, ebb_buffer_data(buffer), CHUNK, 1);
+    RIG_CU(rig.driver->graph_exec_destroy(rig_end_capture(stream_a)));
+}
+
 Test(buffers, pages_and_blocks_trade_chunks)
 {
     ebb_buffer *buffer = new_buffer(GIB, NULL);

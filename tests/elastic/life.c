@@ -11,6 +11,8 @@ static void take_everything(void)
     ebb_buffer *buffer = new_buffer(GIB, BUFFER_OPTIONS(.tag = "w"));
 
     assert_ok(ebb_buffer_resize(buffer, 2 * CHUNK, stream_a));
+    assert_ok(ebb_set_tag(pool, "w"));
+    take_with(REQUEST(.bytes = CHUNK, .scope = new_scope(EBB_SCOPE_HOST)));
     take_tagged("w", 3 * CHUNK, 1);
     assert_ok(ebb_sleep(pool, "w", 0));
     take_tagged("awake", 512, 2);
@@ -32,15 +34,28 @@ Test(life, a_destroy_that_fails_can_be_repeated)
     for (unsigned nth = 1;; nth++) {
         reopen(NULL);
         take_everything();
+        ebb_buffer *buffer = new_buffer(GIB, NULL);
         ebb_emulator_fail(NULL, nth, CU_ERR_UNKNOWN, true);
         ebb_status status = ebb_pool_destroy(pool);
         bool fired = ebb_emulator_disarm();
         if (status == EBB_OK)
             pool = NULL;
+        if (pool && ebb_buffer_resize(buffer, 1, ANY) != EBB_OK)
+            assert_fails(ebb_buffer_resize(buffer, 1, ANY), EBB_ERR_STATE, "the buffer ended");
+        if (pool)
+            assert_ok(ebb_buffer_destroy(buffer, ANY));
         cr_assert(fired || (status == EBB_OK && nth > 5));
         if (!fired)
             break;
     }
+}
+
+Test(life, a_discarding_sleep_that_fails_admits_its_loss)
+{
+    take_tagged("w", 2 * CHUNK, 1);
+    ebb_emulator_fail("cuMemUnmap", 2, CU_ERR_UNKNOWN, false);
+    assert_fails(ebb_sleep(pool, "w", EBB_SLEEP_DISCARD), EBB_ERR_DRIVER, "discarded already");
+    assert_size(tag_info("w").held_bytes, ==, 2 * CHUNK);
 }
 
 Test(life, a_forked_child_is_refused_and_exits)

@@ -143,6 +143,44 @@ def test_bad_input_changes_nothing(call, error, words):
     assert (buffer.size, buffer.committed) == (10, PAGE)
 
 
+def test_a_finalizer_cannot_enter_a_buffer_in_the_middle_of_its_growth():
+    run_python(
+        """
+        import gc, pytest, ebballoc
+        gc.disable()
+        buffer, refusals = ebballoc.Buffer("1GiB"), []
+
+        class Garbage:
+            def __del__(self):
+                for call in (buffer.close, lambda: buffer.decommit(0, "16MiB")):
+                    with pytest.raises(ebballoc.StateError, match="middle") as refusal:
+                        call()
+                    refusals.append(refusal.type)
+
+        cycle = [Garbage(), ebballoc.empty(2**25, "uint8")]
+        cycle.append(cycle)
+        del cycle
+        buffer.resize("48MiB")
+        assert (len(refusals), buffer.committed) == (2, 48 * 2**20)
+        """,
+        env={"EBB_LIMIT": "64MiB"},
+    )
+
+
+def test_a_buffer_that_the_driver_refused_to_free_goes_with_the_next(monkeypatch):
+    def refuse(*_):
+        raise ebballoc.Error("cuCtxRecordEvent failed")
+
+    buffer = ebballoc.Buffer(GIB, owner="stranded")
+    buffer.resize(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(ebballoc._native, "buffer_destroy", refuse)
+        del buffer
+    assert ebballoc.stats().owners["stranded"].live == PAGE
+    ebballoc.Buffer(GIB)
+    assert ebballoc.stats().owners["stranded"].live == 0
+
+
 def test_a_fork_a_shutdown_and_an_exit_with_open_buffers():
     done = run_python(
         """

@@ -8,7 +8,7 @@ from typing import Any
 
 from ebballoc import _native
 from ebballoc._array import Array, Shape, make_array, to_element_type, to_shape
-from ebballoc._errors import InvalidArgumentError, StateError
+from ebballoc._errors import Error, InvalidArgumentError, StateError
 from ebballoc._units import Size, to_bytes
 
 
@@ -27,6 +27,23 @@ def _to_handle(stream: Any) -> int | None:
 
 def _to_range(offset: Size, size: Size) -> tuple[int, int]:
     return to_bytes(offset, "offset", minimum=0), to_bytes(size, "size", minimum=0)
+
+
+_dropped: list[object] = []
+
+
+def _drop(handle: object) -> None:
+    """The driver refuses during a capture. The handle then waits for the next buffer's end."""
+    _dropped.append(handle)
+    while _dropped:
+        try:
+            handle = _dropped.pop()
+            _native.buffer_destroy(handle, None)
+        except IndexError:  # another thread took it
+            return
+        except Error:
+            _dropped.append(handle)
+            return
 
 
 class Buffer:
@@ -54,7 +71,7 @@ class Buffer:
         self._handle, self._ptr = _native.buffer_create(
             self._device, owner, self._max_size, page_bytes, ahead_bytes
         )
-        weakref.finalize(self, _native.buffer_destroy, self._handle, None).atexit = False
+        weakref.finalize(self, _drop, self._handle).atexit = False
         self._lock = threading.RLock()
         self._views: weakref.WeakKeyDictionary[Array, range] = weakref.WeakKeyDictionary()
         self._unchecked_views: weakref.WeakSet[Array] = weakref.WeakSet()

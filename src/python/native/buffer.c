@@ -11,7 +11,15 @@ struct handle {
     ebb_pool *pool;
     int device;
     unsigned generation;
+    bool busy; /* in a call, from which a finalizer or a signal handler may call again */
 };
+
+#define BUFFER_CALL(handle, statement)                                                             \
+    do {                                                                                           \
+        (handle)->busy = true;                                                                     \
+        EBB_PY_BLOCKING(statement);                                                                \
+        (handle)->busy = false;                                                                    \
+    } while (0)
 
 /* A shutdown ends the pool's buffers with it. */
 static bool is_open(const struct handle *handle)
@@ -20,24 +28,36 @@ static bool is_open(const struct handle *handle)
            ebb_py_pool_generation(handle->device) == handle->generation;
 }
 
-static int to_buffer(PyObject *capsule, void *buffer)
+static int refuse(const char *reason)
 {
-    const struct handle *handle = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+    PyObject *errors = PyImport_ImportModule("ebballoc._errors");
+    PyObject *kind = errors ? PyObject_GetAttrString(errors, "StateError") : NULL;
 
-    if (!handle)
-        return 0;
-    if (!is_open(handle)) {
-        PyObject *errors = PyImport_ImportModule("ebballoc._errors");
-        PyObject *kind = errors ? PyObject_GetAttrString(errors, "StateError") : NULL;
+    if (kind)
+        PyErr_SetString(kind, reason);
+    Py_XDECREF(kind);
+    Py_XDECREF(errors);
+    return 0;
+}
 
-        if (kind)
-            PyErr_SetString(kind, handle->buffer ? "the buffer ended with its device's pool"
-                                                 : "the buffer is closed");
-        Py_XDECREF(kind);
-        Py_XDECREF(errors);
+static int to_idle_handle(PyObject *capsule, void *out)
+{
+    struct handle *handle = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+
+    *(struct handle **)out = handle;
+    if (handle && handle->busy)
+        return refuse("the buffer is in the middle of another call");
+    return handle != NULL;
+}
+
+static int to_open_handle(PyObject *capsule, void *out)
+{
+    if (!to_idle_handle(capsule, out))
         return 0;
-    }
-    *(ebb_buffer **)buffer = handle->buffer;
+    const struct handle *handle = *(struct handle **)out;
+    if (!is_open(handle))
+        return refuse(handle->buffer ? "the buffer ended with its device's pool"
+                                     : "the buffer is closed");
     return 1;
 }
 
@@ -90,16 +110,13 @@ static PyObject *create(PyObject *module, PyObject *args)
 static PyObject *destroy(PyObject *module, PyObject *args)
 {
     ebb_status status = EBB_OK;
-    PyObject *capsule;
+    struct handle *handle;
     ebb_stream stream;
 
-    if (!PyArg_ParseTuple(args, "OO&", &capsule, to_stream, &stream))
-        return NULL;
-    struct handle *handle = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
-    if (!handle)
+    if (!PyArg_ParseTuple(args, "O&O&", to_idle_handle, &handle, to_stream, &stream))
         return NULL;
     if (is_open(handle))
-        EBB_PY_BLOCKING(status = ebb_buffer_destroy(handle->buffer, stream));
+        BUFFER_CALL(handle, status = ebb_buffer_destroy(handle->buffer, stream));
     /* A forked child drops its copies of the parent's objects, and has nothing to free. */
     if (status != EBB_OK && status != EBB_ERR_FORKED)
         return ebb_py_raise(status);
@@ -109,20 +126,20 @@ static PyObject *destroy(PyObject *module, PyObject *args)
 
 static PyObject *resize(PyObject *module, PyObject *args)
 {
-    ebb_buffer *buffer;
+    struct handle *handle;
     ebb_stream stream;
     ebb_status status;
     size_t bytes;
 
-    if (!PyArg_ParseTuple(args, "O&O&O&", to_buffer, &buffer, ebb_py_to_size, &bytes, to_stream,
-                          &stream))
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_open_handle, &handle, ebb_py_to_size, &bytes,
+                          to_stream, &stream))
         return NULL;
-    EBB_PY_BLOCKING(status = ebb_buffer_resize(buffer, bytes, stream));
+    BUFFER_CALL(handle, status = ebb_buffer_resize(handle->buffer, bytes, stream));
     return ebb_py_result(status);
 }
 
 struct range_call {
-    ebb_buffer *buffer;
+    struct handle *handle;
     size_t offset;
     size_t bytes;
     ebb_stream stream;
@@ -130,7 +147,7 @@ struct range_call {
 
 static bool parse_range(PyObject *args, struct range_call *call)
 {
-    return PyArg_ParseTuple(args, "O&O&O&|O&", to_buffer, &call->buffer, ebb_py_to_size,
+    return PyArg_ParseTuple(args, "O&O&O&|O&", to_open_handle, &call->handle, ebb_py_to_size,
                             &call->offset, ebb_py_to_size, &call->bytes, to_stream, &call->stream);
 }
 
@@ -142,7 +159,8 @@ static PyObject *call_on_range(PyObject *args,
 
     if (!parse_range(args, &call))
         return NULL;
-    EBB_PY_BLOCKING(status = function(call.buffer, call.offset, call.bytes, call.stream));
+    BUFFER_CALL(call.handle,
+                status = function(call.handle->buffer, call.offset, call.bytes, call.stream));
     return ebb_py_result(status);
 }
 
@@ -162,7 +180,7 @@ static PyObject *commit_ahead(PyObject *module, PyObject *args)
 
     if (!parse_range(args, &call))
         return NULL;
-    return ebb_py_result(ebb_buffer_commit_ahead(call.buffer, call.offset, call.bytes));
+    return ebb_py_result(ebb_buffer_commit_ahead(call.handle->buffer, call.offset, call.bytes));
 }
 
 static PyObject *is_committed(PyObject *module, PyObject *args)
@@ -171,17 +189,17 @@ static PyObject *is_committed(PyObject *module, PyObject *args)
 
     if (!parse_range(args, &call))
         return NULL;
-    return PyBool_FromLong(ebb_buffer_is_committed(call.buffer, call.offset, call.bytes));
+    return PyBool_FromLong(ebb_buffer_is_committed(call.handle->buffer, call.offset, call.bytes));
 }
 
 static PyObject *describe(PyObject *module, PyObject *capsule)
 {
     ebb_buffer_info info = {.struct_size = sizeof(info)};
-    ebb_buffer *buffer;
+    struct handle *handle;
 
-    if (!to_buffer(capsule, &buffer))
+    if (!to_open_handle(capsule, &handle))
         return NULL;
-    ebb_status status = ebb_describe_buffer(buffer, &info);
+    ebb_status status = ebb_describe_buffer(handle->buffer, &info);
     if (status != EBB_OK)
         return ebb_py_raise(status);
     return Py_BuildValue("NNN", PyLong_FromSize_t(info.bytes), PyLong_FromSize_t(info.page_bytes),
