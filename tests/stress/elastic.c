@@ -98,20 +98,20 @@ static void greet(struct actor *actor, struct block *block, bool discarded)
         check_block(block);
 }
 
-void act_sleep_or_wake(struct actor *actor)
+static void fall_asleep(struct actor *actor)
+{
+    struct tagged *tagged = &actor->tagged;
+
+    tagged->discarded = one_in(actor, 4);
+    POOL(actor, ebb_sleep(pool, tagged->tag, tagged->discarded ? EBB_SLEEP_DISCARD : 0));
+    tagged->asleep = true;
+}
+
+static void try_to_wake(struct actor *actor)
 {
     struct tagged *tagged = &actor->tagged;
     ebb_status status;
 
-    if (!tagged->asleep) {
-        if (pthread_rwlock_trywrlock(&capture_lock) != 0)
-            return;
-        tagged->discarded = one_in(actor, 4);
-        POOL(actor, ebb_sleep(pool, tagged->tag, tagged->discarded ? EBB_SLEEP_DISCARD : 0));
-        pthread_rwlock_unlock(&capture_lock);
-        tagged->asleep = true;
-        return;
-    }
     TRY_POOL(actor, status, ebb_wake(pool, tagged->tag, one_in(actor, 4) ? 0 : EBB_WAKE_KEEP_HOST));
     if (status == EBB_ERR_NO_MEMORY)
         return;
@@ -121,6 +121,15 @@ void act_sleep_or_wake(struct actor *actor)
     for (size_t i = 0; i < MAX_SLEEPERS; i++)
         if (tagged->blocks[i].ptr)
             greet(actor, &tagged->blocks[i], tagged->discarded);
+}
+
+/* A sleep fences the whole context, and a wake that is short of memory trims. */
+void act_sleep_or_wake(struct actor *actor)
+{
+    if (pthread_rwlock_trywrlock(&capture_lock) != 0)
+        return;
+    (actor->tagged.asleep ? try_to_wake : fall_asleep)(actor);
+    pthread_rwlock_unlock(&capture_lock);
 }
 
 void drop_tagged(struct actor *actor)
