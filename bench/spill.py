@@ -4,6 +4,7 @@ usage: python bench/spill.py [--oversubscribed 1.3 ...]
 """
 
 import argparse
+import gc
 import statistics
 import time
 from typing import NamedTuple
@@ -67,6 +68,7 @@ def main() -> None:
     held = ebballoc.stats().peak_held
     print(f"| no limit | {held / GIB:.2f} | 0 | {1000 * roomy.step_seconds:.1f} | |", flush=True)
     for factor in factors:
+        gc.collect()
         ebballoc.trim()
         ebballoc.install(limit=int(need / factor))
         with ebballoc.measure() as measured:
