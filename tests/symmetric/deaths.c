@@ -120,6 +120,7 @@ Test(deaths, at_each_step_of_a_rendezvous)
 {
     kill_at_each_step(2, 0, in_rendezvous);
     kill_at_each_step(4, 2, in_rendezvous);
+    kill_at_each_step(8, 7, in_rendezvous);
 }
 
 Test(deaths, at_each_step_of_growth)
