@@ -9,8 +9,9 @@ endif
 mpiexec = find_program('mpiexec', required: false)
 if mpi.found() and mpiexec.found()
   team_mpi = executable('team_mpi', 'team_mpi.c', dependencies: [ebballoc_dep, mpi])
-  # UCX's hook on mremap cannot do what the emulator maps with.
+  # UCX's hook on mremap cannot do what the emulator maps with, and MPI's own modules leak.
   test('team_mpi', mpiexec, args: ['-n', '2', team_mpi], suite: 'examples',
-    env: ['EBB_DRIVER=emulated', 'EBB_EMULATED_DEVICES=2', 'UCX_MEM_EVENTS=no'])
+    env: ['EBB_DRIVER=emulated', 'EBB_EMULATED_DEVICES=2', 'UCX_MEM_EVENTS=no',
+          'ASAN_OPTIONS=detect_leaks=0'])
 endif
 executable('hello', 'hello.c', dependencies: ebballoc_dep)

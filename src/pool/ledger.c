@@ -221,14 +221,19 @@ static void subtract_counts(ebb_stats *stats, const ebb_stats *earlier)
     stats->growth_ns -= earlier->growth_ns;
 }
 
+static void lock_up_to_date(ebb_measure *measure)
+{
+    pool_lock(measure->pool);
+    settle(measure->pool);
+    fold(&measure->peaks, &measure->pool->ledger);
+}
+
 ebb_status ebb_measure_stats(ebb_measure *measure, ebb_stats *out)
 {
     EBB_REQUIRE(measure);
     ebb_pool *pool = measure->pool;
     EBB_REQUIRE_POOL(pool);
-    pool_lock(pool);
-    settle(pool);
-    fold(&measure->peaks, &pool->ledger);
+    lock_up_to_date(measure);
     ebb_stats stats = pool->ledger.now;
     stats.need_bytes = measure->peaks.need_bytes;
     /* Growth in progress on another thread is in held already, and in the peak only later. */
@@ -246,9 +251,7 @@ ebb_status ebb_measure_owner_stats(ebb_measure *measure, size_t index, ebb_owner
     EBB_REQUIRE(measure);
     ebb_pool *pool = measure->pool;
     EBB_REQUIRE_POOL(pool);
-    pool_lock(pool);
-    settle(pool);
-    fold(&measure->peaks, &pool->ledger);
+    lock_up_to_date(measure);
     size_t count = pool->ledger.now.owner_count;
     if (index < count) {
         const ebb_owner *owner = pool->ledger.owners[index];
