@@ -38,7 +38,7 @@ typedef struct ebb_stats {
     uint64_t stream_waits; /* times that a stream was made to wait for another */
     uint64_t host_waits;   /* times that a caller waited for the GPU */
     size_t small_bytes;    /* backed addresses among those for blocks of up to 1 MiB */
-    uint64_t growth_ns; /* time that requests have spent in the driver and waiting */
+    uint64_t growth_ns;    /* time that requests have spent in the driver and waiting */
 } ebb_stats;
 
 typedef struct ebb_owner_stats {
