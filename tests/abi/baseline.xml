@@ -182,7 +182,7 @@
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/elastic/buffer.c' language='LANG_C11'>
-    <class-decl name='ebb_buffer' size-in-bits='768' is-struct='yes' visibility='default' id='19b19637'>
+    <class-decl name='ebb_buffer' size-in-bits='960' is-struct='yes' visibility='default' id='19b19637'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='pool' type-id='cb8367cf' visibility='default'/>
       </data-member>
@@ -199,21 +199,27 @@
         <var-decl name='extent' type-id='aaaef69a' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
-        <var-decl name='max_bytes' type-id='b59d7dce' visibility='default'/>
+        <var-decl name='base' type-id='e475ab95' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='384'>
-        <var-decl name='page_bytes' type-id='b59d7dce' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='448'>
-        <var-decl name='ahead_bytes' type-id='b59d7dce' visibility='default'/>
+        <var-decl name='committers' type-id='2de755b7' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
-        <var-decl name='bytes' type-id='b59d7dce' visibility='default'/>
+        <var-decl name='max_bytes' type-id='b59d7dce' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='576'>
-        <var-decl name='wished_end' type-id='e475ab95' visibility='default'/>
+        <var-decl name='page_bytes' type-id='b59d7dce' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='ahead_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='768'>
+        <var-decl name='wished_end' type-id='e475ab95' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
         <var-decl name='link' type-id='e824dae9' visibility='default'/>
       </data-member>
     </class-decl>
@@ -322,6 +328,7 @@
     </function-decl>
     <class-decl name='elastic' is-struct='yes' visibility='default' is-declaration-only='yes' id='402ff780'/>
     <class-decl name='extent' is-struct='yes' visibility='default' is-declaration-only='yes' id='c3910261'/>
+    <class-decl name='fences' is-struct='yes' visibility='default' is-declaration-only='yes' id='2de755b7'/>
   </abi-instr>
   <abi-instr address-size='64' path='../src/elastic/elastic.c' language='LANG_C11'>
     <function-decl name='ebb_set_tag' mangled-name='ebb_set_tag' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_set_tag@@EBBALLOC_0.1'>
