@@ -1,1 +1,1 @@
-library_sources += files('bitmap.c', 'clock.c', 'host.c', 'size.c', 'status.c')
+library_sources += files('bitmap.c', 'clock.c', 'host.c', 'size.c', 'status.c', 'thread.c')

@@ -2,9 +2,9 @@
  * Commits pages before they are needed. It has a thread of its own, as the pool's may be busy for
  * a long time with releasing memory.
  */
+#include "base/thread.h"
 #include "elastic/buffer.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -97,13 +97,7 @@ static void *work(void *argument)
 
 static ebb_status start_thread(struct ahead *ahead)
 {
-    sigset_t all;
-    sigset_t before;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&ahead->thread, NULL, work, ahead);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = ebb_thread_start(&ahead->thread, work, ahead);
     ahead->running = error == 0;
     if (error)
         return ebb_fail(EBB_ERR_HOST_MEMORY, "cannot start the thread that commits ahead: %s",

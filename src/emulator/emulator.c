@@ -1,10 +1,10 @@
 /* The emulator's life: its start, its threads, and what a fork leaves of it. */
 #include "base/status.h"
+#include "base/thread.h"
 #include "emulator/state.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,8 +119,6 @@ static void start_worker(void)
 {
     pthread_condattr_t attributes;
     pthread_t thread;
-    sigset_t all;
-    sigset_t saved;
 
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
@@ -128,10 +126,7 @@ static void start_worker(void)
     pthread_condattr_destroy(&attributes);
     worker.wakes_ns = 0;
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    worker.started = pthread_create(&thread, NULL, work_in_background, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    worker.started = ebb_thread_start(&thread, work_in_background, NULL) == 0;
     if (worker.started)
         pthread_detach(thread);
 }

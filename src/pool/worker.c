@@ -1,7 +1,7 @@
 /* The background thread, which runs ebb_pool_maintain now and then. */
+#include "base/thread.h"
 #include "pool/pool.h"
 
-#include <signal.h>
 #include <string.h>
 
 static struct timespec next_round(const ebb_pool *pool)
@@ -38,8 +38,6 @@ ebb_status ebb_worker_start(ebb_pool *pool)
 {
     struct worker *worker = &pool->worker;
     pthread_condattr_t attributes;
-    sigset_t all;
-    sigset_t before;
 
     if (pool->flags & EBB_POOL_NO_THREAD)
         return EBB_OK;
@@ -49,11 +47,7 @@ ebb_status ebb_worker_start(ebb_pool *pool)
     pthread_cond_init(&worker->wake, &attributes);
     pthread_condattr_destroy(&attributes);
 
-    /* The program's signals are not for this thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&worker->thread, NULL, work, pool);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = ebb_thread_start(&worker->thread, work, pool);
     worker->running = error == 0;
     if (error)
         return ebb_fail(EBB_ERR_HOST_MEMORY, "cannot start the background thread: %s",

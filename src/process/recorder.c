@@ -6,11 +6,11 @@
 
 #include "base/clock.h"
 #include "base/host.h"
+#include "base/thread.h"
 #include "driver/driver.h"
 #include "process/trace_file.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -152,13 +152,7 @@ static void install_handlers(void)
 
 static ebb_status start_writer(void)
 {
-    sigset_t all;
-    sigset_t before;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&recorder.writer, NULL, run_writer, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = ebb_thread_start(&recorder.writer, run_writer, NULL);
     if (error)
         return ebb_fail(EBB_ERR_HOST_MEMORY, "EBB_TRACE: cannot start a thread: %s",
                         strerror(error));

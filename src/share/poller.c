@@ -1,10 +1,10 @@
 #include "share/poller.h"
 
 #include "base/size.h"
+#include "base/thread.h"
 #include "share/descriptors.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -67,16 +67,10 @@ static void add_handlers(void)
 
 ebb_status ebb_poller_start(struct poller *poller, const char *name)
 {
-    sigset_t all;
-    sigset_t previous;
-
     pthread_once(&handlers, add_handlers);
     EBB_TRY(ebb_descriptor_open(&poller->bell, eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK));
     poller->stopping = false;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    poller->started = pthread_create(&poller->thread, NULL, run, poller) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    poller->started = ebb_thread_start(&poller->thread, run, poller) == 0;
     if (!poller->started) {
         ebb_descriptor_close(&poller->bell);
         return ebb_fail(EBB_ERR_HOST_MEMORY, "the host cannot start the thread %s", name);
