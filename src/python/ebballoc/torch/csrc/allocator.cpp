@@ -265,6 +265,8 @@ public:
     {
         if (auto mapped = ipc::open(handle))
             return mapped;
+        // PyTorch never starts an allocator that has been replaced.
+        std::call_once(replaced_started_, [this] { replaced_->init(device_count_); });
         return replaced_->getIpcDevPtr(std::move(handle));
     }
 
@@ -411,6 +413,7 @@ private:
     }
 
     CUDAAllocator *const replaced_ = caching::get();
+    std::once_flag replaced_started_;
     const bool never_cache_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true;
     std::atomic<bool> enabled_{true};
     std::atomic<int> device_count_{0};
