@@ -2,6 +2,8 @@
 
 #include "process/process.h"
 
+#include <ebballoc/sleep.h>
+
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,15 +26,29 @@ void must_cu(cu_result result)
     must(ebb_driver_status(driver, result, "a driver call"));
 }
 
-void *must_allocate(size_t count, size_t size)
+void *must_exist(void *pointer, const char *what)
 {
-    void *memory = calloc(count, size);
-
-    if (!memory) {
-        perror("ebb-bench");
+    if (!pointer) {
+        (void)fprintf(stderr, "ebb-bench: could not get %s\n", what);
         exit(EXIT_FAILURE);
     }
-    return memory;
+    return pointer;
+}
+
+void *must_allocate(size_t count, size_t size)
+{
+    return must_exist(calloc(count, size), "host memory");
+}
+
+void load_rmm(const char *path)
+{
+    void *library = dlopen(path, RTLD_NOW);
+
+    peers.rmm = library ? dlsym(library, "peer_pool") : NULL;
+    if (!peers.rmm) {
+        (void)fprintf(stderr, "ebb-bench: %s\n", dlerror());
+        exit(EXIT_FAILURE);
+    }
 }
 
 static void find(void *library, const char *symbol, void *function)
@@ -52,8 +68,9 @@ void harness_start(void)
     must_cu(driver->context_push(context));
     must_cu(driver->device_name(name, sizeof name, 0));
     must_cu(driver->version(&version));
-    printf("%s, CUDA %d.%d driver. Median (range) of %d repeats.\n", name, version / 1000,
-           version % 1000 / 10, REPEATS);
+    (void)fprintf(stderr, "%s, CUDA %d.%d driver\n", name, version / 1000, version % 1000 / 10);
+    /* A run that is cut short keeps the rows that it has finished. */
+    (void)setvbuf(stdout, NULL, _IOLBF, 0);
 
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     if (library) {
@@ -90,6 +107,14 @@ ebb_stats stats_of(ebb_pool *pool)
     return stats;
 }
 
+void fill_tag(ebb_pool *pool, const char *tag, size_t bytes, cu_stream stream)
+{
+    must(ebb_set_tag(pool, tag));
+    for (size_t taken = 0; taken < bytes; taken += TAGGED_BLOCK_BYTES)
+        must(ebb_alloc(pool, TAGGED_BLOCK_BYTES, stream, &(void *){NULL}));
+    must(ebb_set_tag(pool, NULL));
+}
+
 static int by_value(const void *left, const void *right)
 {
     double a = *(const double *)left;
@@ -106,10 +131,14 @@ void sort_samples(double *samples, size_t count)
 double print_spread(double *samples, size_t count)
 {
     sort_samples(samples, count);
-    int decimals = samples[count / 2] < 100;
-    printf(" %.*f (%.*f to %.*f) |", decimals, samples[count / 2], decimals, samples[0], decimals,
-           samples[count - 1]);
-    return samples[count / 2];
+    double median = (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+    int decimals = (median < 100) + (median < 10);
+
+    printf(" %.*f", decimals, median);
+    if (count > 1)
+        printf(" (%.*f to %.*f)", decimals, samples[0], decimals, samples[count - 1]);
+    printf(" |");
+    return median;
 }
 
 uint64_t next_random(uint64_t *state)

@@ -5,17 +5,21 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "driver/driver.h"
+#include "peer_pool.h"
 
 #include <ebballoc/inspect.h>
 
 enum { REPEATS = 7 };
 
-/* The driver's own allocators. NULL on the emulator. */
+#define TAGGED_BLOCK_BYTES (64 * MIB)
+
+/* The driver's own allocators are NULL on the emulator, and `rmm` is until it is loaded. */
 struct peers {
     cu_result (*alloc)(cu_ptr *ptr, size_t bytes);
     cu_result (*free)(cu_ptr ptr);
     cu_result (*alloc_async)(cu_ptr *ptr, size_t bytes, cu_stream stream);
     cu_result (*free_async)(cu_ptr ptr, cu_stream stream);
+    const struct peer_pool *rmm;
 };
 
 extern const struct driver *driver;
@@ -25,12 +29,18 @@ extern struct peers peers;
 void harness_start(void);
 
 /* These exit with a message on failure. */
+void load_rmm(const char *path);
 void must(ebb_status status);
 void must_cu(cu_result result);
+void *must_exist(void *pointer, const char *what);
 void *must_allocate(size_t count, size_t size);
 ebb_pool *new_pool(void);
 cu_stream new_stream(ebb_pool *long_lived_in);
 ebb_stats stats_of(ebb_pool *pool);
+
+/* Allocates `bytes` under the tag, in blocks of TAGGED_BLOCK_BYTES that last as long as the pool.
+ */
+void fill_tag(ebb_pool *pool, const char *tag, size_t bytes, cu_stream stream);
 
 void sort_samples(double *samples, size_t count);
 

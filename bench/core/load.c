@@ -1,61 +1,113 @@
 /* The pool under load: beside a busy thread, with a million blocks, and with growing sizes. */
 #include "harness.h"
 
+#include <ebballoc/sleep.h>
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { HITS = 2000000, HIT_REPEATS = 3 };
+
 struct churn {
     ebb_pool *pool;
+    void (*round)(ebb_pool *pool);
     atomic_bool stop;
     unsigned rounds;
 };
 
-static void *grow_and_trim(void *argument)
+static void rest(ebb_pool *pool)
 {
-    struct churn *churn = argument;
+    (void)pool;
+    ebb_clock_sleep(100 * MILLISECOND);
+}
+
+static void grow_and_trim(ebb_pool *pool)
+{
     void *block;
 
-    for (; !churn->stop; churn->rounds++) {
-        must(ebb_alloc(churn->pool, 2 * GIB, NULL, &block));
-        must(ebb_free(churn->pool, block, NULL));
-        must(ebb_pool_trim(churn->pool));
-    }
+    must(ebb_alloc(pool, 2 * GIB, NULL, &block));
+    must(ebb_free(pool, block, NULL));
+    must(ebb_pool_trim(pool));
+}
+
+static void sleep_and_wake(ebb_pool *pool)
+{
+    must(ebb_sleep(pool, "weights", 0));
+    must(ebb_wake(pool, "weights", EBB_WAKE_KEEP_HOST));
+}
+
+static void *run_churn(void *argument)
+{
+    struct churn *churn = argument;
+
+    for (; !churn->stop; churn->rounds++)
+        churn->round(churn->pool);
     return NULL;
 }
 
-void bench_hit_latency(void)
+/* Leaves the microseconds of each pair in `samples`, sorted. */
+static void time_hits(struct churn *churn, cu_stream stream, double *samples)
 {
-    enum { HITS = 2000000 };
-    struct churn churn = {.pool = new_pool()};
-    cu_stream stream = new_stream(churn.pool);
-    double *samples = must_allocate(HITS, sizeof *samples);
     uint64_t state = 1;
     pthread_t thread;
     void *block;
 
-    /* It keeps the chunk of the hits from being trimmed. */
-    must(ebb_alloc(churn.pool, 256, stream, &block));
-    pthread_create(&thread, NULL, grow_and_trim, &churn);
+    churn->stop = false;
+    pthread_create(&thread, NULL, run_churn, churn);
     for (size_t i = 0; i < HITS; i++) {
         size_t bytes = 1 + next_random(&state) % (64 * KIB);
         uint64_t start = ebb_clock_now();
 
-        must(ebb_alloc(churn.pool, bytes, stream, &block));
-        must(ebb_free(churn.pool, block, stream));
+        must(ebb_alloc(churn->pool, bytes, stream, &block));
+        must(ebb_free(churn->pool, block, stream));
         samples[i] = (double)(ebb_clock_now() - start) / 1000;
     }
-    churn.stop = true;
+    churn->stop = true;
     pthread_join(thread, NULL);
     sort_samples(samples, HITS);
-    printf("| microseconds for a pair of random size | median | 99.9%% | longest |\n"
-           "|---|---|---|---|\n"
-           "| while another thread grows and trims 2 GiB, %u times | %.2f | %.2f | %.0f |\n",
-           churn.rounds, samples[HITS / 2], samples[HITS - HITS / 1000], samples[HITS - 1]);
+}
+
+static void print_hits(const char *name, void (*round)(ebb_pool *), size_t tagged_bytes)
+{
+    static const size_t ranks[] = {HITS / 2, HITS - HITS / 1000, HITS - 1};
+    struct churn churn = {.pool = new_pool(), .round = round};
+    cu_stream stream = new_stream(churn.pool);
+    double *samples = must_allocate(HITS, sizeof *samples);
+    double ranked[COUNT_OF(ranks)][HIT_REPEATS];
+
+    /* It keeps the chunk of the hits from being trimmed. */
+    must(ebb_alloc(churn.pool, 256, stream, &(void *){NULL}));
+    if (tagged_bytes) {
+        fill_tag(churn.pool, "weights", tagged_bytes, stream);
+        /* The first sleep pins host memory, for longer than all the hits take. */
+        sleep_and_wake(churn.pool);
+    }
+    for (size_t repeat = 0; repeat < HIT_REPEATS; repeat++) {
+        time_hits(&churn, stream, samples);
+        for (size_t i = 0; i < COUNT_OF(ranks); i++)
+            ranked[i][repeat] = samples[ranks[i]];
+    }
+    printf("| %s", name);
+    if (round != rest)
+        printf(", %u times", churn.rounds);
+    printf(" |");
+    for (size_t i = 0; i < COUNT_OF(ranks); i++)
+        print_spread(ranked[i], HIT_REPEATS);
+    printf("\n");
     free(samples);
     must(ebb_pool_destroy(churn.pool));
+}
+
+void bench_hit_latency(void)
+{
+    printf("| microseconds for a pair, while another thread | median | 99.9%% | longest |\n"
+           "|---|---|---|---|\n");
+    print_hits("does nothing", rest, 0);
+    print_hits("grows and trims 2 GiB", grow_and_trim, 0);
+    print_hits("sleeps and wakes 4 GiB", sleep_and_wake, 4 * GIB);
 }
 
 static double resident_bytes(void)

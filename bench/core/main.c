@@ -1,4 +1,4 @@
-/* usage: ebb-bench [SECTION...] */
+/* usage: ebb-bench [--rmm LIBRARY] [SECTION...]. LIBRARY is built from rmm_pool.cpp. */
 #include "harness.h"
 
 #include <stdio.h>
@@ -24,22 +24,26 @@ static size_t section_named(const char *name)
 int main(int argc, char **argv)
 {
     bool chosen[COUNT_OF(sections)] = {0};
+    int first = 1;
 
-    for (int i = 1; i < argc; i++) {
+    if (argc > 2 && strcmp(argv[1], "--rmm") == 0) {
+        load_rmm(argv[2]);
+        first = 3;
+    }
+    for (int i = first; i < argc; i++) {
         size_t section = section_named(argv[i]);
         if (section == COUNT_OF(sections)) {
-            (void)fprintf(stderr,
-                          "usage: ebb-bench [pairs|threads|latency|blocks|growing|cold]...\n");
+            (void)fprintf(stderr, "usage: ebb-bench [--rmm LIBRARY] "
+                                  "[pairs|threads|latency|blocks|growing|cold]...\n");
             return 2;
         }
         chosen[section] = true;
     }
     harness_start();
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
-        if (argc == 1 || chosen[i]) {
-            printf("\n");
+        if (argc == first || chosen[i]) {
             sections[i].run();
-            (void)fflush(stdout);
+            printf("\n");
         }
     }
     return 0;

@@ -4,9 +4,12 @@
 #include <pthread.h>
 #include <stdio.h>
 
-enum { BYSTANDERS = 1000, THREADS = 8, SIZES = 1024 };
+enum { BYSTANDERS = 1000, THREADS = 8, SIZES = 1024, RECURRING = 4, PAIRS_PER_CLOCK_READ = 64 };
 
-enum allocator { OURS_LONG_LIVED, OURS_DEFAULT, OURS_ANY, DRIVER_ASYNC, DRIVER_PLAIN };
+#define RMM_INITIAL_BYTES GIB
+#define THREAD_RUN_NS (25 * MILLISECOND)
+
+enum allocator { OURS_LONG_LIVED, OURS_DEFAULT, OURS_ANY, DRIVER_ASYNC, DRIVER_PLAIN, RMM_POOL };
 
 static const char *const names[] = {
     "ebballoc, long-lived stream",
@@ -14,17 +17,25 @@ static const char *const names[] = {
     "ebballoc, any stream",
     "`cuMemAllocAsync`",
     "`cuMemAlloc`",
+    "RMM's pool",
+};
+
+/* The sizes of the requests, in turn. None stands for random sizes. */
+struct sizes {
+    size_t count;
+    size_t bytes[RECURRING];
 };
 
 struct runner {
     enum allocator allocator;
-    unsigned pairs;
-    ebb_pool *pool;
+    void *pool; /* ours or RMM's */
     cu_stream stream;
     size_t sizes[SIZES];
+    size_t together; /* blocks that a thread takes before it frees them */
     pthread_barrier_t *start;
     uint64_t began;
     uint64_t ended;
+    size_t pairs;
 };
 
 static inline cu_ptr take(const struct runner *runner, size_t bytes)
@@ -36,67 +47,111 @@ static inline cu_ptr take(const struct runner *runner, size_t bytes)
         must(ebb_alloc(runner->pool, bytes, runner->stream, &block));
         return (uintptr_t)block;
     }
+    if (runner->allocator == RMM_POOL)
+        return (uintptr_t)must_exist(peers.rmm->alloc(runner->pool, bytes, runner->stream),
+                                     "a block from RMM");
     must_cu(runner->allocator == DRIVER_ASYNC ? peers.alloc_async(&ptr, bytes, runner->stream)
                                               : peers.alloc(&ptr, bytes));
     return ptr;
 }
 
-static inline void give(const struct runner *runner, cu_ptr ptr)
+static inline void give(const struct runner *runner, cu_ptr ptr, size_t bytes)
 {
     if (runner->allocator < DRIVER_ASYNC)
         must(ebb_free(runner->pool, (void *)(uintptr_t)ptr, runner->stream));
+    else if (runner->allocator == RMM_POOL)
+        peers.rmm->free(runner->pool, (void *)(uintptr_t)ptr, bytes, runner->stream);
     else
         must_cu(runner->allocator == DRIVER_ASYNC ? peers.free_async(ptr, runner->stream)
                                                   : peers.free(ptr));
 }
 
-static double ns_per_pair(const struct runner *runner)
+static void *open_pool(enum allocator allocator)
 {
-    uint64_t start = ebb_clock_now();
-
-    for (unsigned i = 0; i < runner->pairs; i++)
-        give(runner, take(runner, runner->sizes[i % SIZES]));
-    return (double)(ebb_clock_now() - start) / runner->pairs;
+    if (allocator == RMM_POOL)
+        return must_exist(peers.rmm->create(RMM_INITIAL_BYTES), "RMM's pool");
+    return new_pool();
 }
 
-static void prepare(struct runner *runner, enum allocator allocator, ebb_pool *pool)
+static void close_pool(enum allocator allocator, void *pool)
 {
-    runner->allocator = allocator;
-    runner->pool = pool;
-    runner->pairs = allocator == DRIVER_PLAIN ? 200 : 100000;
-    runner->stream =
-        allocator == OURS_DEFAULT ? NULL : new_stream(allocator == OURS_LONG_LIVED ? pool : NULL);
+    must_cu(driver->context_synchronize());
+    if (allocator == RMM_POOL)
+        peers.rmm->destroy(pool);
+    else
+        must(ebb_pool_destroy(pool));
 }
 
-/* 0 stands for sizes from 256 bytes to 16 MiB, spread evenly over their logarithm. */
-static void choose_sizes(struct runner *runner, size_t bytes)
+/* Returns whether the allocator can run. If not, the whole row is printed, and says why. */
+static bool begin_row(enum allocator allocator, size_t cells)
+{
+    bool can_run =
+        allocator == RMM_POOL ? peers.rmm != NULL : allocator < DRIVER_ASYNC || peers.alloc;
+
+    printf("| %s |", names[allocator]);
+    if (can_run)
+        return true;
+    for (size_t i = 0; i < cells; i++)
+        printf(" %s |", allocator == RMM_POOL ? "RMM is absent" : "needs a GPU");
+    printf("\n");
+    return false;
+}
+
+/* Random sizes run from 256 bytes to 16 MiB, spread evenly over their logarithm. */
+static void choose_sizes(struct runner *runner, struct sizes sizes)
 {
     uint64_t state = 1;
 
+    runner->together = max_size(sizes.count, 1);
     for (size_t i = 0; i < SIZES; i++) {
         size_t power = (size_t)256 << next_random(&state) % 16;
-        runner->sizes[i] = bytes ? bytes : power + next_random(&state) % power;
+        runner->sizes[i] =
+            sizes.count ? sizes.bytes[i % sizes.count] : power + next_random(&state) % power;
     }
+}
+
+static void prepare(struct runner *runner, enum allocator allocator, void *pool, struct sizes sizes)
+{
+    runner->allocator = allocator;
+    runner->pool = pool;
+    runner->stream =
+        allocator == OURS_DEFAULT ? NULL : new_stream(allocator == OURS_LONG_LIVED ? pool : NULL);
+    choose_sizes(runner, sizes);
+}
+
+static double ns_per_pair(const struct runner *runner)
+{
+    unsigned pairs = runner->allocator == DRIVER_PLAIN ? 200 : 100000;
+    uint64_t start = ebb_clock_now();
+
+    for (unsigned i = 0; i < pairs; i++) {
+        size_t bytes = runner->sizes[i % SIZES];
+        give(runner, take(runner, bytes), bytes);
+    }
+    return (double)(ebb_clock_now() - start) / pairs;
 }
 
 void bench_pairs(void)
 {
-    static const size_t sizes[] = {4 * KIB, 16 * MIB, 0};
+    static const struct sizes columns[] = {{1, {4 * KIB}}, {1, {16 * MIB}}, {0}};
     static struct runner runner;
 
     printf("| ns for a warm pair | 4 KiB | 16 MiB | random sizes |\n|---|---|---|---|\n");
-    for (int allocator = 0; allocator <= (peers.alloc ? DRIVER_PLAIN : OURS_ANY); allocator++) {
+    for (size_t allocator = 0; allocator < COUNT_OF(names); allocator++) {
         cu_ptr bystanders[BYSTANDERS];
+        size_t their_bytes[BYSTANDERS];
 
-        prepare(&runner, allocator, new_pool());
-        choose_sizes(&runner, 0);
-        for (size_t i = 0; i < BYSTANDERS; i++)
-            bystanders[i] = take(&runner, runner.sizes[i] / 16);
-        printf("| %s |", names[allocator]);
-        for (size_t size = 0; size < COUNT_OF(sizes); size++) {
+        if (!begin_row(allocator, COUNT_OF(columns)))
+            continue;
+        prepare(&runner, allocator, open_pool(allocator), (struct sizes){0});
+        for (size_t i = 0; i < BYSTANDERS; i++) {
+            their_bytes[i] = runner.sizes[i] / 16;
+            bystanders[i] = take(&runner, their_bytes[i]);
+        }
+        for (size_t column = 0; column < COUNT_OF(columns); column++) {
             double samples[REPEATS];
 
-            choose_sizes(&runner, sizes[size]);
+            choose_sizes(&runner, columns[column]);
             ns_per_pair(&runner);
             for (size_t i = 0; i < REPEATS; i++)
                 samples[i] = ns_per_pair(&runner);
@@ -104,23 +159,42 @@ void bench_pairs(void)
         }
         printf("\n");
         for (size_t i = 0; i < BYSTANDERS; i++)
-            give(&runner, bystanders[i]);
-        must_cu(driver->context_synchronize());
-        must(ebb_pool_destroy(runner.pool));
+            give(&runner, bystanders[i], their_bytes[i]);
+        close_pool(allocator, runner.pool);
     }
 }
 
+static void take_and_give(const struct runner *runner, const size_t *sizes, size_t count)
+{
+    const size_t together = runner->together;
+    cu_ptr blocks[RECURRING];
+
+    for (const size_t *bytes = sizes; bytes < sizes + count; bytes += together) {
+        for (size_t i = 0; i < together; i++)
+            blocks[i] = take(runner, bytes[i]);
+        for (size_t i = 0; i < together; i++)
+            give(runner, blocks[i], bytes[i]);
+    }
+}
+
+/* Threads run for a time, not a count, so that all of them compete until the end. */
 static void *run_pairs(void *argument)
 {
     struct runner *runner = argument;
 
     must_cu(driver->context_push(context));
-    for (size_t i = 0; i < SIZES; i++)
-        give(runner, take(runner, runner->sizes[i]));
+    take_and_give(runner, runner->sizes, SIZES);
     pthread_barrier_wait(runner->start);
-    runner->began = ebb_clock_now();
-    ns_per_pair(runner);
-    runner->ended = ebb_clock_now();
+    uint64_t began = ebb_clock_now();
+    uint64_t now = began;
+    size_t pairs = 0;
+    for (; now - began < THREAD_RUN_NS; pairs += PAIRS_PER_CLOCK_READ) {
+        take_and_give(runner, runner->sizes + pairs % SIZES, PAIRS_PER_CLOCK_READ);
+        now = ebb_clock_now();
+    }
+    runner->began = began;
+    runner->ended = now;
+    runner->pairs = pairs;
     return NULL;
 }
 
@@ -136,25 +210,24 @@ static double pairs_per_microsecond(struct runner *runners, unsigned count)
     }
     uint64_t began = UINT64_MAX;
     uint64_t ended = 0;
+    size_t pairs = 0;
     for (unsigned i = 0; i < count; i++) {
         pthread_join(threads[i], NULL);
         began = min_size(began, runners[i].began);
         ended = max_size(ended, runners[i].ended);
+        pairs += runners[i].pairs;
     }
     pthread_barrier_destroy(&start);
-    return 1000.0 * count * runners[0].pairs / (double)(ended - began);
+    return 1000.0 * (double)pairs / (double)(ended - began);
 }
 
-static void print_rates(enum allocator allocator, size_t bytes)
+static void print_rates(enum allocator allocator, struct sizes sizes)
 {
     static struct runner runners[THREADS];
-    ebb_pool *pool = new_pool();
+    void *pool = open_pool(allocator);
 
-    for (unsigned i = 0; i < THREADS; i++) {
-        prepare(&runners[i], allocator, pool);
-        choose_sizes(&runners[i], bytes);
-        runners[i].pairs = allocator == OURS_LONG_LIVED && bytes ? 300000 : 4000;
-    }
+    for (unsigned i = 0; i < THREADS; i++)
+        prepare(&runners[i], allocator, pool, sizes);
     for (unsigned count = 1; count <= THREADS; count *= THREADS) {
         double samples[REPEATS];
 
@@ -162,20 +235,22 @@ static void print_rates(enum allocator allocator, size_t bytes)
             samples[i] = pairs_per_microsecond(runners, count);
         print_spread(samples, REPEATS);
     }
-    must(ebb_pool_destroy(pool));
+    close_pool(allocator, pool);
 }
 
 void bench_threads(void)
 {
-    printf("| million pairs a second, a stream for each thread | 4 KiB, 1 thread | 8 threads "
-           "| random sizes, 1 thread | 8 threads |\n|---|---|---|---|---|\n");
-    for (int allocator = 0; allocator <= (peers.alloc ? DRIVER_ASYNC : OURS_ANY); allocator++) {
-        if (allocator == OURS_DEFAULT)
+    static const enum allocator rows[] = {OURS_LONG_LIVED, OURS_ANY, DRIVER_ASYNC, RMM_POOL};
+    static const struct sizes cases[] = {
+        {1, {4 * KIB}}, {RECURRING, {512, 4 * KIB, 48 * KIB, 512 * KIB}}, {0}};
+
+    printf("| million pairs a second | 4 KiB, 1 thread | 8 threads | 4 recurring sizes, 1 thread "
+           "| 8 threads | random sizes, 1 thread | 8 threads |\n|---|---|---|---|---|---|---|\n");
+    for (size_t row = 0; row < COUNT_OF(rows); row++) {
+        if (!begin_row(rows[row], 2 * COUNT_OF(cases)))
             continue;
-        printf("| %s |", names[allocator]);
-        print_rates(allocator, 4 * KIB);
-        print_rates(allocator, 0);
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            print_rates(rows[row], cases[i]);
         printf("\n");
-        (void)fflush(stdout);
     }
 }
