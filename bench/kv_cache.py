@@ -1,6 +1,6 @@
 """A decode loop on three KV caches: allocated in full, growable, and grown by torch.cat.
 
-usage: python bench/kv_cache.py [--small]
+usage: python bench/kv_cache.py [--small] [--repeats N]
 """
 
 import argparse
@@ -9,9 +9,11 @@ import time
 from typing import NamedTuple
 
 import torch
+from tables import header, mib, row, spread, yes_or_no
 from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from turns import wait_for_turn
 
 import ebballoc
 import ebballoc.torch
@@ -19,7 +21,6 @@ import ebballoc.torch
 DTYPE = torch.bfloat16
 HEAD = 128
 VOCABULARY = 8192
-MIB = 2**20
 
 
 class Job(NamedTuple):
@@ -164,15 +165,21 @@ def compare(job: Job) -> dict[str, list[Result]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true")
-    job = SMALL if parser.parse_args().small else LARGE
+    parser.add_argument("--repeats", type=int)
+    options = parser.parse_args()
+    job = SMALL if options.small else LARGE
+    job = job._replace(repeats=options.repeats or job.repeats)
     ebballoc.torch.install()
+    wait_for_turn()
     results = compare(job)
 
     full = results["allocated in full"]
     used = (job.prompt + job.new_tokens) * job.layers * torch.Size(job.entry).numel() * 2
-    print(f"{torch.cuda.get_device_name()}, {job}. {used / MIB:.0f} MiB of entries at the end.\n")
-    print("| cache | ms a token: median (range) | against full | peak held, MiB | same output |")
-    print("|---|---|---|---|---|")
+    print(
+        f"{job.layers} layers and a batch of {job.batch}, with {job.new_tokens} tokens after "
+        f"{job.prompt:,} of at most {job.max_tokens:,}: {mib(used)} MiB of entries at the end.\n"
+    )
+    print(header("cache", "ms a token", "against full", "peak held, MiB", "same output"))
     for name, runs in results.items():
         times = [1000 * run.seconds / job.new_tokens for run in runs]
         ratio = statistics.median(a.seconds / b.seconds for a, b in zip(runs, full, strict=True))
@@ -181,11 +188,8 @@ def main() -> None:
             and torch.equal(run.last_logits, full[0].last_logits)
             for run in runs
         )
-        print(
-            f"| {name} | {statistics.median(times):.3f} ({min(times):.3f} to {max(times):.3f}) "
-            f"| {ratio - 1:+.1%} | {max(run.held for run in runs) / MIB:.0f} "
-            f"| {'yes' if same else 'NO'} |"
-        )
+        held = mib(max(run.held for run in runs))
+        print(row(name, spread(times, 3), f"{ratio - 1:+.1%}", held, yes_or_no(same)))
 
 
 if __name__ == "__main__":

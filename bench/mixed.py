@@ -8,13 +8,14 @@ Further arguments go to the job.
 import json
 import os
 import select
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import pynvml
+from tables import header, mib, row, spread, yes_or_no
+from turns import wait_for_turn
 
 JOB = [sys.executable, str(Path(__file__).with_name("mixed_job.py")), *sys.argv[1:]]
 ROUNDS, EPOCHS = 5, 3
@@ -67,12 +68,11 @@ def compare(jobs: dict[str, Job]) -> None:
         job.run(card, 1)
     rounds = [{name: job.run(card, EPOCHS) for name, job in jobs.items()} for _ in range(ROUNDS)]
 
-    print(pynvml.nvmlDeviceGetName(card))
-    print(f"{'allocator':<16}{'peak MiB':>9}  ms for an epoch (range)  digest of the results")
+    print(header("allocator", "peak MiB", "ms for an epoch", "same results"))
     for name, job in jobs.items():
         times = [results[name]["seconds"] / EPOCHS * 1000 for results in rounds]
-        time = f"{statistics.median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
-        print(f"{name:<16}{job.peak >> 20:>9}  {time:<23}  {rounds[-1][name]['digest']}")
+        same = rounds[-1][name]["digest"] == rounds[-1]["own"]["digest"]
+        print(row(name, mib(job.peak), spread(times, 1), yes_or_no(same)))
 
 
 def main() -> None:
@@ -80,10 +80,13 @@ def main() -> None:
     try:
         for job in jobs.values():
             job.answer()
+        wait_for_turn()
         compare(jobs)
     finally:
         for job in jobs.values():
             job.process.kill()
+        for job in jobs.values():
+            job.process.wait()
 
 
 if __name__ == "__main__":

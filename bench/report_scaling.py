@@ -1,5 +1,6 @@
 """Times `ebballoc report` on made-up traces of 1 and 10 million events, and gives its memory."""
 
+import argparse
 import os
 import random
 import subprocess
@@ -7,6 +8,8 @@ import sys
 import tempfile
 import time
 from typing import TextIO
+
+from tables import header, row, spread
 
 LIVE_BLOCKS = 2000
 
@@ -26,20 +29,27 @@ def write_trace(file: TextIO, events: int) -> None:
     file.flush()
 
 
+def time_report(path: str) -> tuple[float, int]:
+    """Seconds, and the peak of host memory in MiB."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "ebballoc", "report", path]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("the report failed")
+    return time.perf_counter() - start, usage.ru_maxrss >> 10
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args().repeats
+    print(header("events", "seconds", "peak host memory, MiB"))
     for events in 1_000_000, 10_000_000:
         with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
             write_trace(file.file, events)
-            start = time.perf_counter()
-            command = [sys.executable, "-m", "ebballoc", "report", file.name]
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
-                _, status, usage = os.wait4(child.pid, 0)
-            if status:
-                sys.exit("the report failed")
-            print(
-                f"{events:>10,} events: {time.perf_counter() - start:5.1f} s, "
-                f"{usage.ru_utime + usage.ru_stime:5.1f} s of CPU, {usage.ru_maxrss >> 10} MiB"
-            )
+            seconds, peaks = zip(*(time_report(file.name) for _ in range(repeats)), strict=True)
+        print(row(f"{events:,}", spread(seconds, 1), max(peaks)))
 
 
 if __name__ == "__main__":

@@ -11,14 +11,17 @@ import re
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 from sizing_job import JAX_JOB, TORCH_JOBS
+from tables import header, mib, row
 
 EBBALLOC = [sys.executable, "-m", "ebballoc"]
 TOLERANCE = 0.02
+TIGHT = 0.97
+WRONG = "WRONG: "
 
 
 def run(command: list[Any], *, must_succeed: bool = False) -> subprocess.CompletedProcess[str]:
@@ -39,50 +42,46 @@ def report(path: Path) -> Any:
     return json.loads(run(command, must_succeed=True).stdout)
 
 
-def verdict(job: str, good: bool, text: str) -> bool:
-    print(f"{job:18} {'ok  ' if good else 'FAIL'} {text}", flush=True)
-    return good
+def verdict(good: bool, text: str) -> str:
+    return text if good else WRONG + text
 
 
-def check(job: str, folder: Path, lock: list[str], threads: ThreadPoolExecutor) -> bool:
+def check(job: str, folder: Path, lock: list[str], threads: ThreadPoolExecutor) -> list[str]:
     program = [sys.executable, Path(__file__).with_name("sizing_job.py"), job, *lock]
     trace, tight_trace = folder / f"{job}.csv", folder / f"{job}-tight.csv"
     snapshot = folder / f"{job}.pickle"
 
     def on_pool(*flags: Any) -> subprocess.CompletedProcess[str]:
-        return run([*EBBALLOC, "run", *flags, "--", *program])
+        done = run([*EBBALLOC, "run", *flags, "--", *program])
+        print(f"{job} {flags}: exit {done.returncode}\n{done.stderr[-3000:]}", file=sys.stderr)
+        return done
 
     if job != JAX_JOB:
         on_default = threads.submit(run, [*program, "--snapshot", snapshot], must_succeed=True)
     free = on_pool("--trace", trace)
     advice = re.search(r"with --limit (\S+)", free.stderr)
     if free.returncode or not advice:
-        return verdict(job, False, f"without a limit: {free.stderr[-2000:]}")
-    print(free.stderr[free.stderr.rindex("ebballoc: process") :], end="", flush=True)
+        raise RuntimeError("it fails without a limit")
     recorded = report(trace)
     need, held = recorded["need_bytes"], recorded["original_peak_held_bytes"]
     advised = threads.submit(on_pool, "--limit", advice[1])
-    tight = threads.submit(on_pool, "--limit", int(0.97 * need), "--trace", tight_trace)
+    tight = threads.submit(on_pool, "--limit", int(TIGHT * need), "--trace", tight_trace)
 
     if job != JAX_JOB:
         on_default.result()
     source = trace if job == JAX_JOB else snapshot
     ratio = report(source)["peak_held_bytes"] / held
-    text = (
-        f"need {need >> 20} MiB, held {held >> 20} MiB; {source.name} predicts {ratio:.4f} x that"
-    )
-    results = [verdict(job, abs(ratio - 1) <= TOLERANCE, text)]
-
-    status = advised.result().returncode
-    results.append(verdict(job, status == 0, f"--limit {advice[1]}: exit {status}"))
+    finished = advised.result().returncode == 0
     if tight.result().returncode:
-        failure = re.search(r"\d+ request\(s\) failed.*", tight.result().stderr)
-        text = failure[0] if failure else tight.result().stderr[-2000:]
-        results.append(verdict(job, failure is not None, f"0.97 x need: {text}"))
+        refused = re.search(r"\d+ request\(s\) failed", tight.result().stderr) is not None
+        squeezed = verdict(refused, "out of memory" if refused else "another failure")
     else:
         share = report(tight_trace)["need_bytes"] / need
-        results.append(verdict(job, share <= 0.97, f"0.97 x need: ran, in {share:.3f} x need"))
-    return all(results)
+        squeezed = verdict(share <= TIGHT, f"gets by on {share:.3f} x need")
+    return [
+        *(job, mib(need), mib(held), verdict(abs(ratio - 1) <= TOLERANCE, f"{ratio:.3f}")),
+        *(verdict(finished, "finishes" if finished else "fails"), squeezed),
+    ]
 
 
 def main() -> int:
@@ -90,14 +89,30 @@ def main() -> int:
     parser.add_argument("jobs", nargs="*", default=[*TORCH_JOBS, JAX_JOB])
     parser.add_argument("--keep", type=Path, help="a folder for the traces and snapshots")
     parser.add_argument("--together", action="store_true", help="let the runs share a large card")
+    parser.add_argument("--lanes", type=int, default=1, help="let so many runs share the card")
     arguments = parser.parse_args()
-    # The processes start up side by side, and take turns on the GPU.
+    lanes = len(arguments.jobs) if arguments.together else arguments.lanes
+    if lanes > 1:
+        print(f"Up to {lanes} runs shared the card.\n")
+    limits = "under the recommended limit", f"under {TIGHT} x need"
+    print(header("job", "need, MiB", "held, MiB", "prediction over held", *limits))
+
+    good = True
+    # The processes start up side by side, and those of a lane take turns on the GPU.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(32) as threads:
-        folder = arguments.keep or Path(scratch)
-        lock = [] if arguments.together else ["--lock", str(Path(scratch, "gpu"))]
-        checks = [threads.submit(check, job, folder, lock, threads) for job in arguments.jobs]
-        results = [each.result() for each in checks]
-    return 0 if all(results) else 1
+        folder, checks = arguments.keep or Path(scratch), {}
+        for index, job in enumerate(arguments.jobs):
+            lock = [] if arguments.together else ["--lock", f"{scratch}/lane{index % lanes}"]
+            checks[threads.submit(check, job, folder, lock, threads)] = job
+        for each in as_completed(checks):
+            if error := each.exception():
+                print(f"{checks[each]}: {error!r}", file=sys.stderr)
+                line = row(checks[each], "", "", verdict(False, "a run failed"), "", "")
+            else:
+                line = row(*each.result())
+            print(line)
+            good &= WRONG not in line
+    return 0 if good else 1
 
 
 if __name__ == "__main__":

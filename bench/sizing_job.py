@@ -72,7 +72,8 @@ def serve_steps(names: list[str]) -> None:
 
     for name in names:
         list(torch_steps(name, brief=True))
-    torch.cuda.synchronize()
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # other benchmarks warm up on the same card
     print("warm", flush=True)
     steps = ((name, index) for name in names for index, _ in enumerate(torch_steps(name)))
     for _ in sys.stdin:

@@ -10,7 +10,9 @@ import time
 from typing import NamedTuple
 
 import torch
+from tables import header, row, spread, yes_or_no
 from torch import nn
+from turns import wait_for_turn
 
 import ebballoc
 
@@ -18,7 +20,7 @@ GIB = 2**30
 
 
 class Result(NamedTuple):
-    step_seconds: float
+    steps_ms: list[float]
     fingerprint: list[int]
 
 
@@ -47,9 +49,9 @@ def train(width: int, blocks: int, rows: int, steps: int) -> Result:
         optimizer.step()
         optimizer.zero_grad()
         torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+        times.append(1000 * (time.perf_counter() - start))
     bits = [int(weights.detach().view(torch.int32).sum()) for weights in model.parameters()]
-    return Result(statistics.median(times[2:]), bits)
+    return Result(times[2:], bits)
 
 
 def main() -> None:
@@ -59,14 +61,15 @@ def main() -> None:
     ebballoc.configure(spill="32GiB")
     ebballoc.install()
     job = {"width": 2048, "blocks": 6, "rows": 8192, "steps": 6}
+    torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports for seconds
+    wait_for_turn()
 
     roomy = train(**job)
     need = ebballoc.stats().need
-    print(f"{torch.cuda.get_device_name()}, {job}. It needs {need / GIB:.2f} GiB.\n")
-    print("| need / limit | peak held, GiB | peak on the host, GiB | ms a step | same weights |")
-    print("|---|---|---|---|---|")
-    held = ebballoc.stats().peak_held
-    print(f"| no limit | {held / GIB:.2f} | 0 | {1000 * roomy.step_seconds:.1f} | |", flush=True)
+    titles = "peak held, GiB", "peak on the host, GiB", "ms a step", "slowdown", "same weights"
+    print(header("need over the limit", *titles))
+    held = f"{ebballoc.stats().peak_held / GIB:.2f}"
+    print(row("no limit", held, 0, spread(roomy.steps_ms, 1), "", ""))
     for factor in factors:
         gc.collect()
         ebballoc.trim()
@@ -74,12 +77,10 @@ def main() -> None:
         with ebballoc.measure() as measured:
             tight = train(**job)
         stats = measured.devices[0]
-        print(
-            f"| {factor} | {stats.peak_held / GIB:.2f} | {stats.peak_host / GIB:.2f} "
-            f"| {1000 * tight.step_seconds:.1f} ({tight.step_seconds / roomy.step_seconds:.1f} x) "
-            f"| {'yes' if tight.fingerprint == roomy.fingerprint else 'NO'} |",
-            flush=True,
-        )
+        peaks = [f"{peak / GIB:.2f}" for peak in (stats.peak_held, stats.peak_host)]
+        slowdown = statistics.median(tight.steps_ms) / statistics.median(roomy.steps_ms)
+        same = yes_or_no(tight.fingerprint == roomy.fingerprint)
+        print(row(factor, *peaks, spread(tight.steps_ms, 1), f"{slowdown:.1f} x", same))
 
 
 if __name__ == "__main__":

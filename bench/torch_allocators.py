@@ -12,13 +12,16 @@ import json
 import multiprocessing
 import os
 import random
-import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from torch_tables import report
+from turns import wait_for_turn
 
 SETTINGS = {
     "ebballoc": "",
@@ -62,20 +65,27 @@ def settle(*, empty_cache: bool = True) -> None:
 
 
 def warm_up(jobs: list[str]) -> list[str]:
-    """Returns the jobs for which the other processes left no room."""
+    """Returns the jobs that failed, perhaps because the other processes left no room."""
     import torch
     from torch_jobs import JOBS
 
-    crowded_out = []
+    failed = []
     for job in jobs:
         try:
             for _ in JOBS[job](random.Random(1), True):
                 if torch.cuda.memory_reserved() > 4 * 2**30:
                     torch.cuda.empty_cache()
-        except torch.OutOfMemoryError:
-            crowded_out.append(job)
+        except Exception:
+            traceback.print_exc()
+            failed.append(job)
         settle()
-    return crowded_out
+    return failed
+
+
+def freeze() -> None:
+    """Each later collection would walk the libraries' objects, for a quarter of a second."""
+    gc.collect()
+    gc.freeze()
 
 
 def pool_counters() -> dict[str, int]:
@@ -143,47 +153,6 @@ def time_pairs(rounds: int) -> dict[str, list[float]]:
 # ---- In the main process ----
 
 
-def spread(values: list[float], digits: int) -> str:
-    text = f"{statistics.median(values):.{digits}f}"
-    if len(values) > 1:
-        text += f" ({min(values):.{digits}f} to {max(values):.{digits}f})"
-    return text
-
-
-def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
-    print(f"\n{title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-
-
-def report(results: dict[str, Any], allocators: list[str]) -> None:
-    print(f"\n{results['machine']}")
-    for title, chosen in [("warm passes", slice(1, None)), ("from an empty cache", slice(1))]:
-        held, times = [], []
-        for job, by_allocator in results["jobs"].items():
-            passes = [by_allocator[name][chosen] for name in allocators]
-            # The default allocator counts a freed block until other streams are done with it.
-            need = by_allocator.get("default", passes[0])[0]["need"]
-            peaks = [max(one["held"] for one in some) for some in passes]
-            held.append([job, f"{need >> 20:,}", *(f"{peak / need:.3f}" for peak in peaks)])
-            times.append([job, *(spread([one["seconds"] for one in some], 3) for some in passes)])
-        print_table(f"Peak held over need, {title}", ["job", "need, MiB", *allocators], held)
-        print_table(f"Seconds, {title}: median and range", ["job", *allocators], times)
-
-    pair_ns = results["pair_ns"]
-    print_table(
-        "Other checks",
-        ["", *allocators],
-        [
-            *(
-                [f"warm pair, {pair}, ns", *(spread(pair_ns[n][pair], 0) for n in allocators)]
-                for pair in PAIRS
-            ),
-            ["hash of trained weights", *(results["digests"][name] for name in allocators)],
-        ],
-    )
-
-
 def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace) -> dict[str, Any]:
     def together(function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         futures = {name: worker.submit(function, *arguments) for name, worker in workers.items()}
@@ -204,38 +173,52 @@ def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace
     log("started")
 
     together(time_pairs, 0)
-    for name, crowded_out in together(warm_up, jobs).items():
-        alone(name, warm_up, crowded_out)
-    results = {"machine": machine, "digests": together(digest), "jobs": {}}
+    crowded_out = together(warm_up, jobs)
+    results = {"machine": machine, "digests": together(digest), "jobs": {}, "failed": []}
+    together(freeze)
     log("warmed up")
+    wait_for_turn()
     while options.wait_for and not options.wait_for.exists():
         time.sleep(0.1)
+    for name in workers:
+        alone(name, warm_up, crowded_out[name])
     results["pair_ns"] = {name: alone(name, time_pairs, 5) for name in workers}
     log(json.dumps(results))
 
-    def take_turns(job: str, names: list[str], turns: range) -> None:
-        """Pass 0 starts from an empty cache, and each later one from what the last left."""
-        for turn in turns:
-            for name in reversed(names) if turn % 2 else names:
-                passes[name].append(alone(name, timed_pass, job, turn == 0))
-                log(f"{job} {name} {json.dumps(passes[name][-1])}")
+    def time_job(job: str) -> dict[str, list[Any]]:
+        def take_turns(names: list[str], turns: range) -> None:
+            """Pass 0 starts from an empty cache, and each later one from what the last left."""
+            for turn in turns:
+                for name in reversed(names) if turn % 2 else names:
+                    passes[name].append(alone(name, timed_pass, job, turn == 0))
+                    log(f"{job} {name} {json.dumps(passes[name][-1])}")
 
-    for job in jobs:
-        passes = results["jobs"][job] = {name: [] for name in workers}
+        passes: dict[str, list[Any]] = {name: [] for name in workers}
         waiting = list(workers)
         while waiting:
             group = [waiting.pop(0)]
-            take_turns(job, group, range(1))
+            take_turns(group, range(1))
             # Alternating with the default evens out drift, if the card has room for both caches.
             if "default" in waiting and passes[group[0]][0]["held"] * MOST_WASTE < capacity:
                 group.append(waiting.pop(waiting.index("default")))
-                take_turns(job, group[1:], range(1))
+                take_turns(group[1:], range(1))
             repeats = options.peer_repeats if SETTINGS.get(group[0]) else options.repeats
-            take_turns(job, group, range(1, 1 + repeats))
+            take_turns(group, range(1, 1 + repeats))
             for name in group:
                 alone(name, settle)
+        return passes
+
+    for job in jobs:
+        try:
+            results["jobs"][job] = time_job(job)
+        except Exception:
+            traceback.print_exc()
+            results["failed"].append(job)
+            together(settle)
         if options.json:
-            options.json.write_text(json.dumps(results))
+            unfinished = options.json.with_name(f"{options.json.name}.new")
+            unfinished.write_text(json.dumps(results))
+            unfinished.replace(options.json)
     return results
 
 
@@ -263,7 +246,7 @@ def main() -> None:
         help=f"of {', '.join(SETTINGS)}; variables may follow, as in ebballoc,EBB_CHUNK=16MiB",
     )
     parser.add_argument("--wait-for", type=Path, help="start timing only once this file exists")
-    parser.add_argument("--repeats", type=positive, default=3, help="warm passes of a job")
+    parser.add_argument("--repeats", type=positive, default=5, help="warm passes of a job")
     parser.add_argument("--peer-repeats", type=positive, default=3, help="the same for the peers")
     parser.add_argument("--json", type=Path, help="write every pass here")
     options = parser.parse_args()
@@ -274,7 +257,10 @@ def main() -> None:
             name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in options.allocators
         }
         results = compare(workers, options)
-    report(results, list(workers))
+        if results["jobs"]:
+            print(report(results))
+    if results["failed"]:
+        sys.exit(f"these jobs failed: {', '.join(results['failed'])}")
     if len(set(results["digests"].values())) > 1:
         sys.exit("the deterministic job's results differ between allocators")
 
