@@ -23,6 +23,8 @@ def _new_axes(groups: Sequence[str], inches_each: float, label: str) -> Axes:
     axes.set_xlabel(label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="x", color="#e4e4e4")
+    for group in range(1, len(groups)):
+        axes.axhline(group - 0.5, color="#e4e4e4", linewidth=0.8)
     axes.set_axisbelow(True)
     return axes
 

@@ -35,7 +35,6 @@ class Run:
     def __init__(self, name: str, section: Section, folder: Path) -> None:
         self.name, self.section, self.folder = name, section, folder
         self.process: subprocess.Popen[bytes] | None = None
-        self.started_up = not section.takes_turns
         self.facts: dict[str, Any] = {
             "command": section.command,
             "date": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -61,14 +60,14 @@ class Run:
                 preexec_fn=os.setpgrp,  # noqa: PLW1509
             )
 
-    def send(self, number: int) -> bool:
+    def _send(self, number: int) -> bool:
         """Returns whether any of the processes is left."""
+        assert self.process
         try:
-            if self.process:
-                os.killpg(self.process.pid, number)
+            os.killpg(self.process.pid, number)
         except ProcessLookupError:
             return False
-        return self.process is not None
+        return True
 
     def has(self, state: int) -> bool:
         """Does not reap the process, so its group's id stays ours."""
@@ -83,32 +82,33 @@ class Run:
         """Waits for the last process too, as the driver cleans up after it. Gives the status."""
         if not self.process:
             return 0
-        self.send(signal.SIGKILL)
+        self._send(signal.SIGKILL)
         status = self.process.wait()
-        _wait_until(lambda: not self.send(0), LEFTOVER_SECONDS)
+        _wait_until(lambda: not self._send(0), LEFTOVER_SECONDS)
         self.process = None
         return status
 
     def _run_to_end(self) -> str:
         def has_ended() -> bool:
             if self.has(os.WSTOPPED):
-                self.send(signal.SIGCONT)
+                self._send(signal.SIGCONT)
             return self.has(os.WEXITED)
 
-        if self.process and self.has(os.WEXITED):
-            self.kill()  # Starting beside the others may have left it no memory.
+        seconds = self.section.seconds
         if not self.process:
-            self.started_up = not self.section.takes_turns
+            seconds += START_UP_SECONDS if self.section.takes_turns else 0
             try:
                 self.launch()
             except OSError as error:
                 return f"did not start ({error})"
-        seconds = self.section.seconds + (0 if self.started_up else START_UP_SECONDS)
         in_time = _wait_until(has_ended, seconds)
         status = self.kill()
         if not in_time:
             return "ran out of time"
         return f"failed with status {status}" if status else results.FINISHED
+
+    def log_end(self) -> str:
+        return (self.folder / f"{self.name}.log").read_text(errors="replace")[-1000:]
 
     def take_turn(self) -> bool:
         began = time.monotonic()
@@ -118,20 +118,21 @@ class Run:
         results.save_facts(self.folder, self.name, self.facts)
         print(f"{self.name} {ending}: {seconds} s", file=sys.stderr)
         if ending != results.FINISHED:
-            log = (self.folder / f"{self.name}.log").read_text(errors="replace")
-            print(log[-1000:], file=sys.stderr)
+            print(self.log_end(), file=sys.stderr)
         return ending == results.FINISHED
 
 
 def _start_together(runs: Sequence[Run]) -> None:
-    """Imports, compiling and warming up overlap. Afterwards every process is stopped."""
+    """Imports, compiling and warming up overlap. Afterwards no process is running."""
     began = time.monotonic()
     for run in runs:
         run.launch()
     _wait_until(lambda: all(run.has(os.WSTOPPED | os.WEXITED) for run in runs), START_UP_SECONDS)
     for run in runs:
-        run.started_up = run.has(os.WSTOPPED)
-        run.send(signal.SIGSTOP)
+        # It starts again in its turn, alone: beside the others it may have found no memory.
+        if not run.has(os.WSTOPPED):
+            print(f"{run.name} did not start beside the others\n{run.log_end()}", file=sys.stderr)
+            run.kill()
     names = ", ".join(run.name for run in runs)
     print(f"the start-up of {names}: {time.monotonic() - began:.1f} s", file=sys.stderr)
 

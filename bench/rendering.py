@@ -54,7 +54,7 @@ def _pairs(result: Result, pages: Path) -> str:
     charts.draw_pairs(cases, times, pages / "docs/pairs.png")
     ours, *_ = times.values()
     peers = [name for name in ("`cuMemAllocAsync`", "RMM's pool") if name in times]
-    text = f"A warm allocate-and-free pair takes {ours[0][0]:.0f} ns on a long-lived stream"
+    text = f"Allocating and freeing {cases[0]} on a long-lived stream takes {ours[0][0]:.0f} ns"
     if peers:
         text += ", against " + " and ".join(f"{times[n][0][0]:.0f} ns for {n}" for n in peers)
     _replace_region(pages / "README.md", "pairs", f"{text}\n({result.hardware}).")
