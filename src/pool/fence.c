@@ -134,20 +134,33 @@ static uint64_t close_epoch(struct stream_table *table, struct stream *stream, b
     return ticket;
 }
 
+/* Joins the two neighbours with the fewest tickets, so that no epoch grows far past the rest. */
+static void make_room(struct stream *stream)
+{
+    unsigned last = stream->sealed_count - 1;
+    unsigned first = 0;
+    uint64_t least = UINT64_MAX;
+
+    for (unsigned i = 0; i + 2 <= last; i++) {
+        uint64_t tickets = epoch_at(stream, i + 2)->ticket - epoch_at(stream, i)->ticket;
+        if (tickets < least) {
+            least = tickets;
+            first = i;
+        }
+    }
+    cu_event spare = epoch_at(stream, first)->event;
+    epoch_at(stream, first)->event = epoch_at(stream, first + 1)->event;
+    for (unsigned i = first + 1; i < last; i++)
+        *epoch_at(stream, i) = *epoch_at(stream, i + 1);
+    epoch_at(stream, last)->event = spare;
+    stream->sealed_count--;
+}
+
 static void push_epoch(struct stream *stream, uint64_t ticket)
 {
-    struct epoch *open = epoch_at(stream, stream->sealed_count);
-
-    if (stream->sealed_count < MAX_EPOCHS - 1) {
-        open->ticket = ticket;
-        stream->sealed_count++;
-        return;
-    }
-    /* The ring is full: the newest epoch grows, and takes the later event. */
-    struct epoch *newest = epoch_at(stream, stream->sealed_count - 1);
-    cu_event later = open->event;
-    open->event = newest->event;
-    newest->event = later;
+    epoch_at(stream, stream->sealed_count)->ticket = ticket;
+    if (++stream->sealed_count == MAX_EPOCHS)
+        make_room(stream);
 }
 
 /* Needs the event lock. `exists` says that the stream's handle may be used. */

@@ -50,7 +50,7 @@ static struct range *retire(struct range *range, const struct mapping *mapping,
 {
     uintptr_t end = mapping_end(mapping);
 
-    if (mapping->loan)
+    if (mapping->loan_count)
         ebb_loans_end(range->extent->space->pool, true);
     range = ebb_range_carve(range, mapping->addr, end);
     while (range_end(range) < end) {
@@ -126,7 +126,7 @@ static ebb_status sweep_extent(struct sweep *sweep, const struct extent *extent)
             status = step(sweep, &range, &at);
         }
         /* Only a stale range off loan stays in place without the lock. It saves a long walk. */
-        if (range && (range->kind != RANGE_STALE || range_first_mapping(range)->loan))
+        if (range && (range->kind != RANGE_STALE || range_first_mapping(range)->loan_count))
             range = NULL;
         pool_unlock(sweep->pool);
     }

@@ -6,6 +6,9 @@
  * free gives the chunks back to their *home* addresses. The next step then runs as the last did,
  * finds the same chunks idle, and takes them *away* again with no driver call. Whichever of the
  * two mappings is not in use is stale, and the loan only keeps it from being unmapped.
+ *
+ * Homes stay put, so the blocks of a loop can each have a loan on the same chunks, and use them in
+ * turn. An ordinary move takes a home away for good, and ends its loans.
  */
 #include "pool/order.h"
 
@@ -60,6 +63,11 @@ static struct habit *habit_of(const struct order *order)
     return &order->pool->habits[(order->bytes / MIB + live_chunks(order->pool)) % HABIT_SLOTS];
 }
 
+static void note_habit(const struct order *order)
+{
+    *habit_of(order) = (struct habit){order->bytes, live_chunks(order->pool), now_ns(order->pool)};
+}
+
 /* The same request beside the same live bytes is the same point of a loop. */
 bool ebb_loan_is_wanted(const struct order *order)
 {
@@ -72,10 +80,28 @@ bool ebb_loan_is_wanted(const struct order *order)
 
 static void dissolve(struct loan *loan)
 {
-    for (size_t i = 0; i < loan->count; i++)
-        loan->pairs[i].home->loan = loan->pairs[i].away->loan = NULL;
+    for (struct loan_pair *pair = loan->pairs; pair < loan->pairs + loan->count; pair++) {
+        pair->home->loan_count--;
+        pair->away->loan_count--;
+        pair->away->loan = NULL;
+    }
     list_remove(&loan->link);
     free(loan);
+}
+
+static bool has_home(const struct loan *loan, const struct mapping *home)
+{
+    for (size_t i = 0; i < loan->count; i++)
+        if (loan->pairs[i].home == home)
+            return true;
+    return false;
+}
+
+static void dissolve_loans_from(ebb_pool *pool, const struct mapping *home)
+{
+    LIST_EACH(struct loan, loan, &pool->loans, link)
+        if (home->loan_count && has_home(loan, home))
+            dissolve(loan);
 }
 
 void ebb_loans_end(ebb_pool *pool, bool all)
@@ -93,32 +119,39 @@ static bool is_all_moves(const struct plan *plan, const struct space *space)
     return true;
 }
 
-void ebb_loan_note_growth(const struct order *order, const struct plan *plan)
+/* Without host memory for the record, the moves are ordinary ones. */
+static bool open_loan(const struct order *order, const struct plan *plan)
 {
-    ebb_pool *pool = order->pool;
+    struct loan *loan = ebb_host_alloc(1, sizeof *loan + plan->count * sizeof loan->pairs[0]);
 
-    for (size_t i = 0; i < plan->count; i++)
-        if (plan->steps[i].donor && plan->steps[i].donor->loan)
-            dissolve(plan->steps[i].donor->loan);
-    if (!may_borrow(order) || plan->count < MIN_MOVES ||
-        !is_all_moves(plan, order->scope->spaces[SPACE_LARGE]))
-        return;
-    *habit_of(order) = (struct habit){order->bytes, live_chunks(pool), now_ns(pool)};
-    struct loan *loan = order->on_loan
-                            ? ebb_host_alloc(1, sizeof *loan + plan->count * sizeof loan->pairs[0])
-                            : NULL;
     if (!loan)
-        return;
+        return false;
     *loan = (struct loan){
-        .span = order->span, .is_out = true, .used_at = now_ns(pool), .count = plan->count};
+        .span = order->span, .is_out = true, .used_at = now_ns(order->pool), .count = plan->count};
     for (size_t i = 0; i < plan->count; i++) {
         const struct step *step = &plan->steps[i];
 
         loan->pairs[i] = (struct loan_pair){step->donor, step->donor_range->extent, step->mapping,
                                             step->donor_range};
-        step->donor->loan = step->mapping->loan = loan;
+        step->donor->loan_count++;
+        step->mapping->loan_count++;
+        step->mapping->loan = loan;
     }
-    list_append(&pool->loans, &loan->link);
+    list_append(&order->pool->loans, &loan->link);
+    return true;
+}
+
+void ebb_loan_note_growth(const struct order *order, const struct plan *plan)
+{
+    if (may_borrow(order) && plan->count >= MIN_MOVES &&
+        is_all_moves(plan, order->scope->spaces[SPACE_LARGE])) {
+        note_habit(order);
+        if (order->on_loan && open_loan(order, plan))
+            return;
+    }
+    for (size_t i = 0; i < plan->count; i++)
+        if (plan->steps[i].donor)
+            dissolve_loans_from(order->pool, plan->steps[i].donor);
 }
 
 bool ebb_loan_repay(struct range *range)
@@ -188,6 +221,7 @@ static void take_out(struct order *order, struct loan *loan)
     }
     loan->is_out = true;
     loan->used_at = now_ns(order->pool);
+    note_habit(order);
     ebb_order_fulfil(order, block);
 }
 

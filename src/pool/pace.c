@@ -3,7 +3,7 @@
  *
  * What one stream has freed serves no other until its work is done, so held would grow with the
  * depth of the queue. Past a margin over need, a request waits for that stream instead. It waits
- * only while the stream has later work queued, so the GPU stays busy, and only briefly, so a
+ * only while the stream has later work queued, so the GPU stays busy, and while it moves, so a
  * kernel that spins for this very thread cannot deadlock it.
  */
 #include "pool/order.h"
@@ -11,7 +11,7 @@
 #define PATIENCE_NS (250 * MILLISECOND)
 
 /* The margin: memory that is little beside both the need and the card is not worth a wait. */
-enum { FRACTION_OF_NEED = 20, FRACTION_OF_CARD = 64 };
+enum { FRACTION_OF_NEED = 32, FRACTION_OF_CARD = 128 };
 
 static bool is_backlogged(const struct stream *stream)
 {
@@ -60,6 +60,7 @@ ebb_status ebb_order_miss_paced(struct order *order)
 {
     ebb_pool *pool = order->pool;
     struct wait wait = pool_wait(pool);
+    uint64_t ticket = pool->streams.ticket;
 
     wait.timeout_ns = min_size(wait.timeout_ns, PATIENCE_NS);
     order->may_pace =
@@ -74,6 +75,8 @@ ebb_status ebb_order_miss_paced(struct order *order)
         status = await_progress(pool, order->paced_by, &wait);
         if (status == EBB_ERR_INTERRUPTED)
             return status;
-        order->may_pace = status == EBB_OK;
+        /* Patience is for each advance, and ends with the work that was queued at the start. */
+        wait.started_ns = wait.now_ns();
+        order->may_pace = status == EBB_OK && order->paced_by->oldest_pending <= ticket;
     }
 }

@@ -87,6 +87,8 @@ static bool may_give(const struct planner *planner, const struct space *space)
                                space->pool->ledger.now.small_bytes <= planner->sizes[CELL] &&
                                planner->budget[ON_DEVICE] >= planner->bare_bytes;
 
+    if (planner->order->on_loan)
+        return space == planner->space;
     return !space->whole_only && scope_yields_chunks(space->scope) && !is_last_small_chunk;
 }
 

@@ -87,7 +87,6 @@ struct observer {
 struct habit {
     size_t bytes;
     size_t live_chunks; /* the pool's live bytes at the time */
-
     uint64_t seen_at;
 };
 

@@ -29,7 +29,8 @@ struct mapping {
     /* No free in here has a later ticket. Merged ranges lose that precision; this keeps it. */
     uint64_t stamp;
     uint64_t idle_since; /* when a sweep first found it idle, or 0 */
-    struct loan *loan;   /* that keeps it mapped while it is stale */
+    struct loan *loan;   /* that it is an away address of */
+    unsigned loan_count; /* of those that have it as home or away; they keep it mapped */
     bool exposed;        /* other processes have seen the chunk */
     bool announced;      /* observers have been told of it */
 };

@@ -14,7 +14,8 @@ static bool is_needed(const struct range *stale)
 {
     const struct mapping *mapping = range_first_mapping(stale);
 
-    return mapping->loan || (mapping->exposed && scope_keeps_backed(stale->extent->space->scope));
+    return mapping->loan_count ||
+           (mapping->exposed && scope_keeps_backed(stale->extent->space->scope));
 }
 
 static bool has_passed(const ebb_pool *pool, const struct range *stale)

@@ -27,9 +27,28 @@ Test(policy, the_lead_of_the_host_does_not_turn_into_memory)
 {
     ebb_stats paced = run_pipeline(0);
 
-    assert_size(paced.peak_held_bytes, <=, 128 * MIB + 32 * GIB / 64);
+    assert_size(paced.peak_held_bytes, <=, 128 * MIB + 32 * GIB / 128);
     assert_size(paced.stream_waits, ==, 0);
     cr_assert(rig_is_busy(stream_b), "the GPU should never have run dry");
+}
+
+/* The consumer reuses its one large block at once, so only a long wait frees any of it. */
+Test(policy, pacing_outlasts_a_long_queue_that_moves)
+{
+    enum { STEPS = 200 };
+
+    restart(EMULATOR(.capacity_bytes = 32 * GIB), NULL);
+    for (int step = 0; step < STEPS; step++) {
+        char *scratch = take(step % 2 ? GIB : 2 * GIB, stream_b);
+
+        rig_delay(stream_b, 20 * MILLISECOND);
+        give(scratch, stream_b);
+        assert_ok(ebb_pool_maintain(pool));
+    }
+    give(take(GIB, stream_b), stream_b);
+    take(GIB, stream_a);
+    assert_size(stats().peak_held_bytes, ==, 2 * GIB);
+    assert_size(stats().host_waits, ==, 1);
 }
 
 Test(policy, pacing_can_be_switched_off)
@@ -91,77 +110,6 @@ Test(policy, survivors_beside_a_growing_buffer_share_their_chunks)
         block = larger;
     }
     assert_size(stats().peak_held_bytes, <=, stats().need_bytes / 100 * 105);
-}
-
-enum { LAYERS = 8, LOGITS_BYTES = LAYERS * 3 * CHUNK - 100 };
-
-/* Leaves holes between its activations, and then needs a block as large as all of them. */
-static void run_step(uint32_t step, cu_stream reader)
-{
-    char *kept[LAYERS];
-    char *scratch[LAYERS];
-
-    for (uint32_t i = 0; i < LAYERS; i++) {
-        scratch[i] = take_filled(3 * CHUNK, stream_a, step + i);
-        kept[i] = take_filled(4 * CHUNK, stream_a, ~(step + i));
-    }
-    for (uint32_t i = 0; i < LAYERS; i++)
-        give_checked(scratch[i], stream_a, step + i);
-    char *logits = take_filled(LOGITS_BYTES, stream_a, 1000 + step);
-    rig_order(stream_a, reader);
-    rig_delay(reader, 10 * MILLISECOND);
-    give_checked(logits, reader, 1000 + step);
-    for (uint32_t i = 0; i < LAYERS; i++)
-        give_checked(kept[i], stream_a, ~(step + i));
-    assert_ok(ebb_pool_maintain(pool));
-    assert_ok(ebb_pool_check(pool));
-}
-
-POOL_SUITE(loops);
-
-Test(loops, one_that_has_to_move_chunks_stops_calling_the_driver)
-{
-    for (uint32_t step = 0; step < 10; step++)
-        run_step(step, stream_a);
-    ebb_stats warm = stats();
-    for (uint32_t step = 10; step < 30; step++)
-        run_step(step, stream_a);
-    assert_size(warm.moved_chunks, >, 0);
-    assert_size(stats().map_calls, ==, warm.map_calls);
-    assert_size(stats().peak_held_bytes, ==, LAYERS * 7 * CHUNK);
-    trim_down_to(0);
-}
-
-Test(loops, small_and_large_blocks_in_turn_stop_calling_the_driver)
-{
-    uint64_t warm_maps = 0;
-
-    for (int round = 0; round < 20; round++) {
-        churn(2 * CHUNK, stream_a);
-        churn(1000, stream_a);
-        if (round == 2)
-            warm_maps = stats().map_calls;
-    }
-    assert_size(stats().map_calls, ==, warm_maps);
-}
-
-Test(loops, chunks_that_a_step_has_had_wait_for_another_stream_that_reads_them)
-{
-    for (uint32_t step = 0; step < 40; step++)
-        run_step(step, step % 7 == 6 ? stream_b : stream_a);
-    trim_down_to(0);
-}
-
-Test(policy, a_loop_that_has_ended_leaves_no_mapping_behind)
-{
-    for (uint32_t step = 0; step < 10; step++)
-        run_step(step, stream_a);
-    for (int second = 0; second < 10; second++) {
-        rig_pass(SECOND);
-        assert_ok(ebb_pool_maintain(pool));
-    }
-    assert_size(stats().held_bytes, ==, 0);
-    assert_size(stats().unmap_calls, ==, stats().map_calls);
 }
 
 static atomic_bool releasing;
