@@ -127,12 +127,14 @@ def test_settings_of_the_default_allocator(emulated):
         assert torch.cuda.memory_allocated() == 2**20 + 2**18
         assert torch.cuda.get_per_process_memory_fraction() == 0.5
         assert os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] == "0"
+        assert os.environ["NCCL_GRAPH_REGISTER"] == "0"
         """,
         env={
             **emulated,
             "PYTORCH_CUDA_ALLOC_CONF": "backend:native,expandable_segments:True,"
             "roundup_power2_divisions:4,per_process_memory_fraction:0.5",
             "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": 1,
+            "NCCL_GRAPH_REGISTER": None,
         },
     )
     assert "Register a MemPool on NCCL's allocator" in done.stderr
@@ -168,6 +170,47 @@ def test_mem_pool_needs_no_compiler(emulated, tmp_path):
         """,
         env={**emulated, "CXX": "no-such-compiler", "EBB_CACHE_DIR": tmp_path},
     )
+
+
+@pytest.mark.parametrize("make", ["mem_pool", "nccl_mem_pool"])
+def test_another_device_reaches_a_mem_pool_under_pytorchs_allocator(emulated, make):
+    run_python(
+        f"""
+        import torch, ebballoc.torch
+        with torch.cuda.device(1), torch.cuda.use_mem_pool(pool := ebballoc.torch.{make}()):
+            tensor = torch.empty(4, dtype=torch.int64, device="cuda")
+        assert ebballoc.stats(1).live
+        assert tensor.copy_(torch.arange(4).to("cuda:0")).tolist() == [0, 1, 2, 3]
+        """,
+        env=emulated,
+    )
+
+
+def test_the_stream_sanitizer_hears_of_blocks_with_and_without_caching(emulated):
+    run_python(
+        """
+        import torch, ebballoc.torch
+        from torch.cuda import _gpu_trace
+        ebballoc.torch.install()
+        torch.cuda.init()
+        torch._C._activate_gpu_trace()
+        made, freed = [], []
+        _gpu_trace.register_callback_for_memory_allocation(made.append)
+        _gpu_trace.register_callback_for_memory_deallocation(freed.append)
+        addresses = []
+        for caching in (True, False):
+            torch.cuda.caching_allocator_enable(caching)
+            addresses.append(torch.empty(1, device="cuda").data_ptr())
+        assert made == freed == addresses
+        """,
+        env=emulated,
+    )
+
+
+def test_the_example_of_the_readme(emulated):
+    (example,) = doc_examples("../README.md", "python")
+    use = "import torch; kept = torch.empty(128, device='cuda'); print(ebballoc.stats().live)"
+    assert run_python(example + use, env=emulated).stdout == "512\n"
 
 
 def test_examples_of_the_manual(emulated):

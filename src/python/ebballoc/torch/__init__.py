@@ -12,6 +12,7 @@ import torch
 from ebballoc._errors import StateError, UnsupportedError
 from ebballoc._install import is_disabled
 from ebballoc._paths import get_library
+from ebballoc._pool import enable_peer_access
 from ebballoc.torch import _build, _sharing
 
 __all__ = ["install", "is_installed", "mem_pool", "nccl_mem_pool", "use_symmetric_memory"]
@@ -57,6 +58,8 @@ def _check() -> None:
 
 def _stop_registering_all_tensors() -> None:
     """NCCL would go on using pages that have moved. PyTorch does this for expandable segments."""
+    # In a graph NCCL registers just the tensors that lie on one chunk, and ranks differ in that.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
     for name in _REGISTER_ALL:
         if os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true"):
             os.environ[name] = "0"
@@ -104,6 +107,16 @@ def _segment_allocator(suffix: str = "") -> Any:
     return allocator
 
 
+def _admit_peers() -> None:
+    """PyTorch's own allocator enables peer access by a call that does not cover this memory."""
+    if is_installed():
+        return
+    device = torch.cuda.current_device()
+    for peer in range(torch.cuda.device_count()):
+        if peer != device and torch.cuda.can_device_access_peer(peer, device):
+            enable_peer_access(device, peer)
+
+
 def mem_pool(*, use_on_oom: bool = False, no_split: bool = False) -> "torch.cuda.MemPool":
     """A `torch.cuda.MemPool` on the current device's pool. It needs no compiler.
 
@@ -112,6 +125,7 @@ def mem_pool(*, use_on_oom: bool = False, no_split: bool = False) -> "torch.cuda
     """
     _check_build()
     torch.cuda.init()
+    _admit_peers()
     allocator = None if is_installed() else _segment_allocator()
     return torch.cuda.MemPool(allocator, use_on_oom=use_on_oom, no_split=no_split)
 
@@ -123,6 +137,7 @@ def nccl_mem_pool() -> "torch.cuda.MemPool":
     """
     _check_build()
     torch.cuda.init()
+    _admit_peers()
     return torch.cuda.MemPool(_segment_allocator("_contiguous"))
 
 

@@ -2,6 +2,7 @@
 #include "device.h"
 #include "ipc.h"
 
+#include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
@@ -17,8 +18,19 @@ using c10::DeviceIndex;
 
 void delete_block(void *ptr);
 
+void *allocate_uncached(size_t bytes)
+{
+    void *ptr = nullptr;
+    C10_CUDA_CHECK(cudaMalloc(&ptr, bytes));
+    if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
+        (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(ptr));
+    return ptr;
+}
+
 void delete_uncached(void *ptr)
 {
+    if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
+        (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(ptr));
     C10_CUDA_CHECK(cudaFree(ptr));
 }
 
@@ -240,6 +252,9 @@ public:
             C10_CUDA_CHECK(error);
         device(holder).enable_peer(accessor);
         ipc::enable_peer(accessor, holder);
+        // It maps the expandable segments that other processes send.
+        if (replaced_->name() == "native")
+            replaced().enablePeerAccess(accessor, holder);
     }
 
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
@@ -265,12 +280,17 @@ public:
     {
         if (auto mapped = ipc::open(handle))
             return mapped;
-        // PyTorch never starts an allocator that has been replaced.
-        std::call_once(replaced_started_, [this] { replaced_->init(device_count_); });
-        return replaced_->getIpcDevPtr(std::move(handle));
+        return replaced().getIpcDevPtr(std::move(handle));
     }
 
 private:
+    // PyTorch never starts an allocator that has been replaced.
+    CUDAAllocator &replaced()
+    {
+        std::call_once(replaced_started_, [this] { replaced_->init(device_count_); });
+        return *replaced_;
+    }
+
     caching::SnapshotInfo take_snapshot(MempoolId_t id, bool with_traces) override
     {
         caching::SnapshotInfo snapshot;
@@ -346,9 +366,7 @@ private:
             return device(index).allocate(bytes, stream, address);
 
         TORCH_CHECK(!address, "allocating at an address needs the caching allocator");
-        void *ptr = nullptr;
-        C10_CUDA_CHECK(cudaMalloc(&ptr, bytes));
-        return ptr;
+        return allocate_uncached(bytes);
     }
 
     // Most processes use one device.
