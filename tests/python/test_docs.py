@@ -1,0 +1,71 @@
+"""The manual's links and coverage, and the commands of its pages that no other test runs."""
+
+import re
+import shlex
+import sys
+
+import pytest
+
+import ebballoc
+from support import GIB, ROOT, doc_examples, run
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def unmentioned(names, pages):
+    words = {word for page in pages for word in re.findall(r"\w+", page.read_text())}
+    return sorted(set(names) - words)
+
+
+def test_links_and_anchors_resolve():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page))
+    ]
+    assert links
+    assert [f"{page.name}: {link}" for page, link in links if not resolves(page, link)] == []
+
+
+def test_the_reference_names_all_that_the_package_exports():
+    assert unmentioned(ebballoc.__all__, [ROOT / "docs/python.md"]) == []
+
+
+def test_every_variable_is_in_the_manual():
+    sources = [path.read_text() for kind in ("c", "py") for path in ROOT.glob(f"src/**/*.{kind}")]
+    variables = re.findall(r'"(EBB_(?!ERR_|OK)[A-Z_]+)"', "".join(sources))
+    assert "EBB_LIMIT" in variables
+    assert unmentioned(variables, PAGES) == []
+
+
+@pytest.mark.parametrize(
+    ("page", "card", "expected"),
+    [("frameworks.md", "80GiB", f"{40 * GIB} 0"), ("elastic.md", "1GiB", f"None {GIB}")],
+)
+def test_the_commands_that_run_a_job(tmp_path, page, card, expected):
+    (tmp_path / "train.py").write_text(
+        "import ebballoc\n"
+        "kept = ebballoc.empty(2**31, 'uint8')\n"
+        "print(ebballoc.stats().limit, ebballoc.stats().host)\n"
+    )
+    (command,) = [text for text in doc_examples(page, "sh") if text.startswith("ebballoc run")]
+    programs = {"ebballoc": [sys.executable, "-m", "ebballoc"], "python": [sys.executable]}
+    words = [part for word in shlex.split(command) for part in programs.get(word, [word])]
+    done = run(*words, cwd=tmp_path, env={"EBB_EMULATED_CAPACITY": card})
+    assert done.stdout.strip() == expected
