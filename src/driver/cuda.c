@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define HINT "EBB_DRIVER=emulated runs without a GPU"
 
@@ -65,6 +66,7 @@ static ebb_status load(void)
         ebb_driver_fail(&cuda, result, "cuInit");
         return ebb_fail(EBB_ERR_NO_DRIVER, "cannot start the NVIDIA driver: %s", ebb_last_error());
     }
+    cuda.lacks_fabric_channels = access("/dev/nvidia-caps-imex-channels", F_OK) != 0;
     return EBB_OK;
 }
 

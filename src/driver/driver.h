@@ -195,6 +195,7 @@ struct cu_uuid {
 
 struct driver {
     const char *name;
+    bool lacks_fabric_channels; /* so a try would fail, and show as an error in compute-sanitizer */
 #define EBB_DRIVER_MEMBER(member, symbol, parameters) cu_result(*member) parameters;
     EBB_DRIVER_CALLS(EBB_DRIVER_MEMBER)
     EBB_DRIVER_OPTIONAL_CALLS(EBB_DRIVER_MEMBER)

@@ -14,6 +14,13 @@ ebb_status ebb_device_check_ordinal(const struct driver *driver, int ordinal)
     return EBB_OK;
 }
 
+ebb_status ebb_device_require_host_chunks(const struct device *device, const char *use)
+{
+    if (device->has_host_chunks)
+        return EBB_OK;
+    return ebb_fail(EBB_ERR_UNSUPPORTED, "%s needs a driver for CUDA 12.2 or later", use);
+}
+
 struct cu_allocation_prop ebb_device_chunk_prop(const struct device *device, enum location where)
 {
     if (where == ON_HOST)
@@ -46,7 +53,7 @@ static ebb_status probe_sharing(struct device *device)
     device->rdma = optional_attribute(device, CU_ATTR_RDMA_WITH_VMM);
     if (optional_attribute(device, CU_ATTR_POSIX_FD_HANDLES))
         device->handle_types |= CU_HANDLE_POSIX_FD;
-    if (optional_attribute(device, CU_ATTR_FABRIC_HANDLES))
+    if (!driver->lacks_fabric_channels && optional_attribute(device, CU_ATTR_FABRIC_HANDLES))
         device->handle_types |= CU_HANDLE_FABRIC;
 
     while (device->handle_types || device->rdma) {
@@ -72,8 +79,10 @@ static ebb_status describe(struct device *device, bool shareable)
 {
     const struct driver *driver = device->driver;
     struct cu_allocation_prop prop = ebb_device_chunk_prop(device, ON_DEVICE);
-    int numa_id = optional_attribute(device, CU_ATTR_HOST_NUMA_ID);
+    int numa_id = 0;
 
+    device->has_host_chunks = driver->device_attribute(&numa_id, CU_ATTR_HOST_NUMA_ID,
+                                                       device->ordinal) != CU_ERR_INVALID_VALUE;
     device->host_numa_id = numa_id < 0 ? 0 : numa_id;
     EBB_TRY(ebb_driver_status(driver, driver->device_memory(&device->total_bytes, device->ordinal),
                               "cuDeviceTotalMem"));

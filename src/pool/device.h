@@ -16,6 +16,7 @@ struct device {
     size_t total_bytes;
     int handle_types; /* that the pool's chunks can be exported as */
     bool rdma;
+    bool has_host_chunks; /* since CUDA 12.2 */
     int host_numa_id;
 };
 
@@ -23,6 +24,9 @@ ebb_status ebb_device_check_ordinal(const struct driver *driver, int ordinal);
 ebb_status ebb_device_open(const struct driver *driver, int ordinal, bool shareable,
                            struct device *device);
 void ebb_device_close(struct device *device);
+
+/* `use` names what needs them. */
+ebb_status ebb_device_require_host_chunks(const struct device *device, const char *use);
 
 struct cu_allocation_prop ebb_device_chunk_prop(const struct device *device, enum location where);
 

@@ -69,6 +69,8 @@ static ebb_status init_parts(ebb_pool *pool, const ebb_pool_options *options)
 {
     EBB_TRY(ebb_streams_init(&pool->streams, &pool->device));
     EBB_TRY(set_chunk_size(pool, options->chunk_bytes));
+    if (options->spill_bytes)
+        EBB_TRY(ebb_device_require_host_chunks(&pool->device, "spill"));
     EBB_TRY(set_source(pool, options->source));
     EBB_TRY(ebb_index_init(&pool->index));
     EBB_TRY(ebb_ledger_init(pool));

@@ -44,6 +44,8 @@ ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options, eb
                         (unsigned long long)known.flags);
     if (known.flags & EBB_SCOPE_HOST && pool->source.acquire)
         return ebb_fail(EBB_ERR_UNSUPPORTED, "a pool on a foreign allocator has no host scopes");
+    if (known.flags & EBB_SCOPE_HOST)
+        EBB_TRY(ebb_device_require_host_chunks(&pool->device, "a host scope"));
     if (known.tag)
         EBB_TRY(ebb_check_name(known.tag, "tag"));
     pool_lock(pool);

@@ -140,3 +140,20 @@ Test(options, a_newer_caller_works_until_it_sets_what_this_version_lacks)
     assert_ok(ebb_pool_stats(pool, &out.known));
     cr_assert(out.known.live_bytes == 100 && out.unknown == 0);
 }
+
+Test(options, a_driver_without_host_chunks_refuses_spill_and_host_scopes)
+{
+    ebb_scope_options on_host = {sizeof on_host, .flags = EBB_SCOPE_HOST};
+    ebb_scope *scope;
+    ebb_pool *other;
+
+    /* The first attribute is VMM itself, and such a driver knows none of the later ones. */
+    ebb_emulator_fail("cuDeviceGetAttribute", 2, CU_ERR_INVALID_VALUE, true);
+    assert_fails(ebb_pool_create(0, OPTIONS(.spill_bytes = GIB), &other), EBB_ERR_UNSUPPORTED,
+                 "spill needs a driver for CUDA 12.2");
+    ebb_emulator_fail("cuDeviceGetAttribute", 2, CU_ERR_INVALID_VALUE, true);
+    reopen(NULL);
+    cr_assert(ebb_emulator_disarm());
+    assert_fails(ebb_scope_create(pool, &on_host, &scope), EBB_ERR_UNSUPPORTED, "CUDA 12.2");
+    churn(CHUNK, stream_a);
+}
