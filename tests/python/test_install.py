@@ -194,6 +194,39 @@ def test_a_cupy_block_can_be_dropped_on_another_thread_and_stream(stream):
     """)
 
 
+def test_a_broken_cupy_capture_does_not_fail_allocations_on_other_streams():
+    run_with_fakes("""
+        import cupy, ebballoc.cupy
+        promised = {}  # the emulator does not know these streams
+        ebballoc._native.set_long_lived = lambda _, ptr, value: promised.update({ptr: value})
+        adapter = ebballoc.cupy._Adapter()
+        for ptr in range(100, 140):
+            stream = cupy.cuda.Stream(ptr)
+            stream.device_id, stream.capture_is_broken = 0, ptr == 100
+            assert adapter.prepare(0, stream)
+        assert (promised[100], promised[101], promised[139]) == (True, False, True)
+    """)
+
+
+def test_a_cupy_free_behind_every_stream_is_put_off_in_a_broken_capture():
+    run_with_fakes("""
+        import threading, cupy, ebballoc
+        ebballoc.install()
+        def allocate():
+            cupy.state.stream = cupy.cuda.Stream(2)
+            blocks.append(cupy.cuda.alloc(100))
+        blocks = []
+        thread = threading.Thread(target=allocate)
+        thread.start()
+        thread.join()
+        cupy.cuda.get_current_stream(0).capture_is_broken = True
+        blocks.clear()
+        assert ebballoc.stats().live == 100
+        ebballoc.trim()
+        assert ebballoc.stats().live == 0
+    """)
+
+
 FAKE_JAX = {
     "jax/__init__.py": """
 __version__ = "0.0"

@@ -41,7 +41,7 @@ class MemoryResource(core.MemoryResource):  # type: ignore[misc]
             raise _OutOfMemoryError(f"CUDA_ERROR_OUT_OF_MEMORY: {error}") from None
         try:
             return core.Buffer.from_handle(ptr, size, mr=self, stream=stream)
-        except BaseException:
+        except TypeError:  # after any later error, cuda.core has called deallocate
             _native.free(ptr, _handle(stream))
             raise
 

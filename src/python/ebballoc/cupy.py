@@ -16,6 +16,13 @@ _DEFAULT_STREAMS = (0, 1, 2)
 _LONG_LIVED_STREAMS = 16
 
 
+def _is_capturing(stream: Any) -> bool:
+    try:
+        return bool(stream.is_capturing())
+    except RuntimeError:  # its capture is broken, and has not been ended
+        return True
+
+
 class _Adapter:
     """The rare steps of the allocator in native/cupy.c, and the parts of CuPy that it calls."""
 
@@ -55,7 +62,7 @@ class _Adapter:
             _native.set_long_lived(stream.device_id, stream.ptr, True)
         self._long_lived[stream.ptr] = stream
         for old in list(self._long_lived.values())[:-_LONG_LIVED_STREAMS]:
-            if not old.is_capturing():
+            if not _is_capturing(old):
                 _native.set_long_lived(old.device_id, old.ptr, False)
                 del self._long_lived[old.ptr]
 

@@ -151,11 +151,13 @@ static PyObject *allocate(PyObject *module, PyObject *size)
     return pointer;
 }
 
+/* CuPy raises for a broken capture, and for the legacy stream while a blocking one captures. */
 static bool is_capturing(PyObject *stream)
 {
-    PyObject *answer = stream ? PyObject_CallMethod(stream, "is_capturing", NULL) : NULL;
-    bool capturing = answer && PyObject_IsTrue(answer) > 0;
+    PyObject *answer = PyObject_CallMethod(stream, "is_capturing", NULL);
+    bool capturing = !answer || PyObject_IsTrue(answer) != 0;
 
+    PyErr_Clear();
     Py_XDECREF(answer);
     return capturing;
 }

@@ -446,6 +446,24 @@ def test_cuda_core_is_routed_on_every_thread():
     )
 
 
+def test_cuda_core_frees_once_when_it_refuses_a_stream():
+    launch(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        from types import SimpleNamespace
+        from cuda.core import LEGACY_DEFAULT_STREAM
+        from ebballoc.cuda_core import MemoryResource
+        allocate = MemoryResource(0).allocate
+        with pytest.raises(RuntimeError, match="no CUDA context"):
+            ThreadPoolExecutor().submit(allocate, MIB, stream=LEGACY_DEFAULT_STREAM).result()
+        with pytest.raises(TypeError, match="Stream"):
+            allocate(MIB, stream=SimpleNamespace(__cuda_stream__=lambda: (0, 0)))
+        assert ebballoc.stats(0).live == 0
+        """,
+        "cuda_core",
+    )
+
+
 def test_ctrl_c_ends_a_wait_for_the_gpu():
     launch(
         """

@@ -16,9 +16,11 @@ state = _State()
 
 class ExternalStream:
     def __init__(self, ptr):
-        self.ptr, self.device_id = ptr, -1
+        self.ptr, self.device_id, self.capture_is_broken = ptr, -1, False
 
     def is_capturing(self):
+        if self.capture_is_broken:
+            raise RuntimeError("an error has invalidated the capture")
         return False
 
 
