@@ -26,7 +26,7 @@ typedef struct ebb_arena_options {
     size_t struct_size;
     /* Default 32 MiB. An allocation of more than a quarter of this gets a segment of its own. */
     size_t segment_bytes;
-    /* How long an empty segment or an unused peer mapping stays, or EBB_NEVER; default 1 s. */
+    /* How long empty segments, spare pads and unused mappings stay, or EBB_NEVER; default 1 s. */
     uint64_t release_delay_ms;
 } ebb_arena_options;
 
@@ -121,6 +121,8 @@ typedef struct ebb_window ebb_window;
 enum ebb_window_flags {
     /* Ranks may differ in the size of their allocations and in their offsets. */
     EBB_WINDOW_UNEVEN = 1 << 0,
+    /* The device arrays are NULL until ebb_window_upload, so a rendezvous seldom needs the GPU. */
+    EBB_WINDOW_DEFER_UPLOAD = 1 << 1,
 };
 
 typedef struct ebb_window_options {
@@ -154,6 +156,13 @@ EBB_API EBB_NODISCARD ebb_status ebb_rendezvous(ebb_team *team, const void *ptr,
 
 EBB_API EBB_NODISCARD ebb_status ebb_window_describe(const ebb_window *window,
                                                      ebb_window_info *out);
+
+/**
+ * Not collective. Puts the device arrays in place and waits for that, unless it has been done.
+ * ebb_window_describe then gives them, for any stream. Barriers and signals do not need them.
+ * Thread-safe, and legal during a capture. On failure the call can be repeated.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_window_upload(ebb_window *window);
 
 /** Not collective, and does not wait. This rank's use ends with the work queued on `stream`. */
 EBB_API ebb_status ebb_window_close(ebb_window *window, ebb_stream stream);

@@ -5,7 +5,7 @@
 #include "share/descriptors.h"
 #include "symmetric/keeper.h"
 #include "symmetric/mappings.h"
-#include "symmetric/team.h"
+#include "symmetric/stock.h"
 
 #include <ebballoc/inspect.h>
 #include <ebballoc/scope.h>
@@ -154,6 +154,19 @@ ebb_status ebb_allocation_make(ebb_arena *arena, size_t bytes, uint64_t flags,
     return status;
 }
 
+struct allocation *ebb_allocation_fit(ebb_arena *arena, size_t bytes)
+{
+    struct allocation *allocation = ebb_host_alloc(1, sizeof *allocation);
+
+    if (!allocation)
+        return NULL;
+    *allocation = (struct allocation){.bytes = bytes, .holders = 1};
+    if (place(arena, allocation, NULL) == EBB_OK && allocation->segment)
+        return allocation;
+    free(allocation);
+    return NULL;
+}
+
 ebb_status ebb_allocation_find(ebb_arena *arena, const void *ptr, struct allocation **out)
 {
     const struct span *span = ebb_spans_find(&arena->spans, (uintptr_t)ptr);
@@ -268,6 +281,7 @@ ebb_status ebb_arena_trim(ebb_arena *arena)
     EBB_TRY(ebb_arena_usable(arena));
     pthread_mutex_lock(&arena->lock);
     ebb_keeper_catch_up(arena);
+    ebb_stocks_release(arena, 0);
     ebb_arena_release_segments(arena, 0);
     ebb_mappings_release(arena, 0);
     pthread_mutex_unlock(&arena->lock);

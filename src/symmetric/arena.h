@@ -14,7 +14,7 @@ enum { DESTROY_TIMEOUT_MS = 30000 };
 
 /* It is reused after its last holder: the caller until its free has passed, and each window. */
 struct allocation {
-    struct list link; /* in `freed` while the fence is pending */
+    struct list link; /* in `freed` while the fence is pending, or in a stock */
     struct segment *segment;
     uintptr_t base;
     size_t bytes;
@@ -68,6 +68,9 @@ ebb_status ebb_allocation_make(ebb_arena *arena, size_t bytes, uint64_t flags,
 /* The rest need the lock. */
 ebb_status ebb_allocation_find(ebb_arena *arena, const void *ptr, struct allocation **out);
 void ebb_allocation_let_go(ebb_arena *arena, struct allocation *allocation);
+
+/* Like ebb_allocation_make, but NULL where it would take a new segment. */
+struct allocation *ebb_allocation_fit(ebb_arena *arena, size_t bytes);
 
 /* Takes back the frees whose fences have passed, and tells whether any are left. */
 bool ebb_arena_collect(ebb_arena *arena);

@@ -2,6 +2,7 @@
 
 #include "share/descriptors.h"
 #include "symmetric/notices.h"
+#include "symmetric/stock.h"
 #include "symmetric/window.h"
 
 #include <sys/epoll.h>
@@ -27,6 +28,7 @@ static int keep(void *context)
 
     pthread_mutex_lock(&arena->lock);
     bool busy = ebb_keeper_catch_up(arena);
+    ebb_stocks_release(arena, arena->release_delay_ns);
     bool decaying = ebb_arena_release_segments(arena, arena->release_delay_ns);
     decaying |= ebb_mappings_release(arena, arena->release_delay_ns);
     /* A kernel that gives up can only write to memory, so a team has to be looked at. */

@@ -6,7 +6,8 @@
 
 #define KERNEL_NAME "ebb_signal_kernel"
 
-_Static_assert(offsetof(struct signal_job, rank) == 32 && offsetof(struct signal_job, mode) == 44 &&
+_Static_assert(offsetof(struct signal_job, rank) == 24 && offsetof(struct signal_job, mode) == 36 &&
+                   offsetof(struct signal_job, pads) == 48 && sizeof(struct signal_job) == 1072 &&
                    offsetof(struct alarm, gone) == 4,
                "the PTX has these offsets");
 
@@ -15,19 +16,19 @@ static const char ptx[] =
     ".version 6.4\n"
     ".target sm_70\n"
     ".address_size 64\n"
-    ".visible .entry " KERNEL_NAME "(.param .align 8 .b8 job[48])\n"
+    ".visible .entry " KERNEL_NAME "(.param .align 8 .b8 job[1072])\n"
     "{\n"
     "    .reg .pred p, signals;\n"
     "    .reg .b32 rank, peer, row, mode, holder, sender, before, after, seen, spins, verdict, t;\n"
-    "    .reg .b64 pads, failed, alarm, timeout, start, now, word, a;\n"
-    "    ld.param.u64 pads, [job];\n"
-    "    ld.param.u64 failed, [job+8];\n"
-    "    ld.param.u64 alarm, [job+16];\n"
-    "    ld.param.u64 timeout, [job+24];\n"
-    "    ld.param.u32 rank, [job+32];\n"
-    "    ld.param.u32 peer, [job+36];\n"
-    "    ld.param.u32 row, [job+40];\n"
-    "    ld.param.u32 mode, [job+44];\n"
+    "    .reg .b64 parameters, failed, alarm, timeout, start, now, word, a;\n"
+    "    mov.b64 parameters, job;\n"
+    "    ld.param.u64 failed, [job];\n"
+    "    ld.param.u64 alarm, [job+8];\n"
+    "    ld.param.u64 timeout, [job+16];\n"
+    "    ld.param.u32 rank, [job+24];\n"
+    "    ld.param.u32 peer, [job+28];\n"
+    "    ld.param.u32 row, [job+32];\n"
+    "    ld.param.u32 mode, [job+36];\n"
     "    mov.u32 t, %tid.x;\n"
     "    add.u32 peer, peer, t;\n"
     "    and.b32 t, mode, 4;\n" /* MODE_SKIP_SELF */
@@ -51,8 +52,8 @@ static const char ptx[] =
     "    selp.b32 sender, rank, peer, signals;\n"
     "    selp.b32 before, 0, 1, signals;\n"
     "    selp.b32 after, 1, 0, signals;\n"
-    "    mad.wide.u32 a, holder, 8, pads;\n"
-    "    ld.u64 word, [a];\n"
+    "    mad.wide.u32 a, holder, 8, parameters;\n"
+    "    ld.param.u64 word, [a+48];\n"
     "    add.u32 t, row, sender;\n"
     "    mad.wide.u32 word, t, 4, word;\n"
     "    mov.u32 spins, 0;\n"
@@ -98,9 +99,9 @@ struct launch {
 
 static bool flip(const struct signal_job *job, uint32_t holder, uint32_t sender, uint32_t before)
 {
-    _Atomic uint32_t *const *pads = (void *)(uintptr_t)job->pads;
+    _Atomic uint32_t *pad = job->pads[holder];
 
-    return atomic_compare_exchange_strong(&pads[holder][job->row + sender], &before, !before);
+    return atomic_compare_exchange_strong(&pad[job->row + sender], &before, !before);
 }
 
 static bool emulate_thread(struct launch *launch, uint32_t peer, uint8_t *finished)

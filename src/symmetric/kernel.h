@@ -27,7 +27,6 @@ enum signal_mode { MODE_SIGNAL = 1, MODE_WAIT = 2, MODE_SKIP_SELF = 4, MODE_TRAP
 
 /* The kernel's parameter. Thread `t` deals with rank `first_peer + t`. */
 struct signal_job {
-    cu_ptr pads;
     cu_ptr failed; /* once set, the window's later kernels do nothing, so no garbage is passed on */
     cu_ptr alarm;
     uint64_t timeout_ns;
@@ -36,6 +35,7 @@ struct signal_job {
     uint32_t row; /* the channel's first word in a pad */
     uint32_t mode;
     uint32_t peer_count;
+    void *pads[EBB_MAX_RANKS]; /* here, so that a signal never waits for the window's upload */
 };
 
 struct kernel {

@@ -1,5 +1,7 @@
 #include "symmetric/window.h"
 
+#include <string.h>
+
 static ebb_status check_arguments(const ebb_window *window, int peer, int channel,
                                   ebb_stream stream)
 {
@@ -28,7 +30,6 @@ static ebb_status launch(ebb_window *window, uint32_t mode, int peer, int channe
     EBB_TRY(ebb_team_check(team));
     EBB_TRY(check_arguments(window, peer, channel, stream));
     struct signal_job job = {
-        .pads = window->control->base + size * sizeof(void *),
         .failed = window->control->base + window_table_bytes(team),
         .alarm = (uintptr_t)&team->page->alarm,
         .timeout_ns = ms_to_ns(timeout_ms ? timeout_ms : options->timeout_ms),
@@ -38,6 +39,7 @@ static ebb_status launch(ebb_window *window, uint32_t mode, int peer, int channe
         .mode = mode | (options->flags & EBB_TEAM_TRAP ? MODE_TRAP : 0),
         .peer_count = mode & MODE_SKIP_SELF ? size : 1,
     };
+    memcpy(job.pads, window->table + size, size * sizeof *job.pads);
     EBB_TRY(ebb_driver_enter(device->driver, device->context, &guard));
     ebb_status status = ebb_kernel_launch(device->driver, &team->kernel, &job, stream);
     ebb_driver_leave(&guard);

@@ -8,6 +8,7 @@
 #include "symmetric/mesh.h"
 #include "symmetric/notices.h"
 #include "symmetric/round.h"
+#include "symmetric/stock.h"
 #include "symmetric/window.h"
 
 #include <inttypes.h>
@@ -209,6 +210,7 @@ static ebb_team *new_team(ebb_arena *arena, const ebb_team_options *options)
         return NULL;
     team->arena = arena;
     team->options = *options;
+    list_init(&team->stock.allocations);
     list_init(&team->heaps);
     list_init(&team->open_windows);
     list_init(&team->closing_windows);
@@ -264,6 +266,8 @@ ebb_status ebb_team_destroy(ebb_team *team)
     EBB_TRY(ebb_heaps_dismantle(team));
 
     pthread_mutex_lock(&arena->lock);
+    ebb_share_fence_drop(arena->device, &team->lingering);
+    ebb_stock_clear(team);
     ebb_windows_close_idle(team);
     ebb_keeper_catch_up(arena);
     ebb_notices_hang_up(team, "");

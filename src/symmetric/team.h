@@ -9,7 +9,7 @@
 #include "symmetric/kernel.h"
 #include "symmetric/mappings.h"
 
-enum { REASON_BYTES = 320, STAGING_BYTES = 32768 };
+enum { REASON_BYTES = 320 };
 enum lane { LANE_ROUNDS, LANE_NOTICES, LANE_COUNT };
 
 struct peer {
@@ -22,8 +22,13 @@ struct peer {
 /* Host memory that the device can reach. */
 struct team_page {
     struct alarm alarm;
-    /* A new window's table, followed by zeros for its pad, so that one copy sets up both. */
-    _Alignas(SYMMETRIC_ALIGNMENT) unsigned char staging[STAGING_BYTES];
+    _Alignas(SYMMETRIC_ALIGNMENT) void *staging[2 * EBB_MAX_RANKS]; /* a table on its way */
+};
+
+struct stock {
+    struct list allocations;
+    size_t zeroed_bytes; /* of each; 0 if their zeroing failed */
+    uint64_t used_ns;
 };
 
 struct ebb_team {
@@ -46,6 +51,9 @@ struct ebb_team {
     /* The arena's lock guards the rest. */
     _Atomic ebb_status health;
     char reason[REASON_BYTES];
+    bool on_errand;
+    struct share_fence lingering; /* behind an errand whose caller gave up */
+    struct stock stock;
     struct list heaps;
     struct list open_windows;
     struct list closing_windows; /* behind this rank's queued work */

@@ -2,6 +2,8 @@
 
 #include "base/host.h"
 #include "base/size.h"
+#include "symmetric/errand.h"
+#include "symmetric/stock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -116,7 +118,7 @@ bool ebb_windows_advance(ebb_team *team)
 {
     LIST_EACH(ebb_window, window, &team->closing_windows, link)
         if (ebb_share_fence_passed(team->arena->device, &window->fence) &&
-            ebb_notices_post(team, window->id)) {
+            !ebb_errand_lingers(team) && ebb_notices_post(team, window->id)) {
             let_mappings_go(window);
             move_to(&team->closed_windows, window);
         }
@@ -143,7 +145,7 @@ static ebb_status check_options(const ebb_team *team, const ebb_window_options *
 {
     size_t least = (size_t)team->options.size * sizeof(uint32_t);
 
-    if (options->flags & ~(uint64_t)EBB_WINDOW_UNEVEN)
+    if (options->flags & ~(uint64_t)(EBB_WINDOW_UNEVEN | EBB_WINDOW_DEFER_UPLOAD))
         return ebb_fail(EBB_ERR_INVALID, "unknown window flags in 0x%" PRIx64, options->flags);
     if (options->pad_bytes && (options->pad_bytes < least || options->pad_bytes > GIB))
         return ebb_fail(EBB_ERR_INVALID, "a pad for %d ranks has %zu bytes to 1 GiB, not %zu",
@@ -208,7 +210,7 @@ static ebb_status offer(ebb_team *team, const struct window_plan *plan, struct n
     note->terms[TERM_FLAGS] = plan->options.flags;
     note->terms[TERM_PAD] = window->pad_bytes;
     note->room = plan->stride;
-    EBB_TRY(ebb_allocation_make(arena, pad_offset(team) + window->pad_bytes, 0, &window->control));
+    EBB_TRY(ebb_stock_take(team, pad_offset(team) + window->pad_bytes, &window->control));
 
     pthread_mutex_lock(&arena->lock);
     ebb_status status = plan->heap_base ? EBB_OK : offer_buffer(window, plan, note);
@@ -219,7 +221,7 @@ static ebb_status offer(ebb_team *team, const struct window_plan *plan, struct n
     return status;
 }
 
-/* ---- The second round: every rank has mapped the others, and zeroed its pad ---- */
+/* ---- The second round: every rank has mapped the others ---- */
 
 static ebb_status reach(ebb_team *team, int rank, const struct place *place,
                         struct mapping **mapping, void **address)
@@ -249,53 +251,44 @@ static ebb_status fill_table(ebb_window *window, const struct window_plan *plan)
     return EBB_OK;
 }
 
-static ebb_status queue_upload(ebb_window *window)
+static cu_result queue_table(ebb_team *team, void *subject)
 {
-    ebb_team *team = window->team;
-    const struct device *device = team->arena->device;
-    const struct driver *driver = device->driver;
-    cu_ptr control = window->control->base;
-    size_t bytes = window->control->bytes;
-    size_t staged = min_size(bytes, STAGING_BYTES);
+    const ebb_window *window = subject;
+    size_t bytes = window_table_bytes(team);
 
-    memcpy(team->page->staging, window->table, window_table_bytes(team));
-    cu_result result = driver->copy(control, (uintptr_t)team->page->staging, staged, team->stream);
-    if (result == CU_OK && bytes > staged)
-        result = driver->fill8(control + staged, 0, bytes - staged, team->stream);
-    ebb_status status = ebb_driver_status(driver, result, "setting up a signal pad");
-    if (status == EBB_OK)
-        status = ebb_share_fence_record(device, team->stream, &window->fence);
-    /* With no fence, this is the only way to know that the pad can be reused. */
-    if (status != EBB_OK)
-        driver->stream_synchronize(team->stream);
-    return status;
+    memcpy(team->page->staging, window->table, bytes);
+    return team->arena->device->driver->copy(window->control->base, (uintptr_t)team->page->staging,
+                                             bytes, team->stream);
+}
+
+static ebb_status upload(ebb_window *window, struct deadline deadline)
+{
+    struct errand errand = {"uploading a window's arrays", queue_table, window, &window->uploaded};
+
+    return ebb_errand_run(window->team, errand, deadline);
 }
 
 static ebb_status connect_window(ebb_window *window, const struct window_plan *plan)
 {
-    ebb_team *team = window->team;
-    const struct device *device = team->arena->device;
-    struct driver_guard guard;
-
-    window->bytes = ebb_round_room(team);
+    window->bytes = ebb_round_room(window->team);
     EBB_TRY(fill_table(window, plan));
-    EBB_TRY(ebb_driver_enter(device->driver, device->context, &guard));
-    ebb_status status = queue_upload(window);
-    ebb_driver_leave(&guard);
-    EBB_TRY(status);
-    return ebb_share_fence_wait(device, &window->fence, team->deadline);
+    if (plan->options.flags & EBB_WINDOW_DEFER_UPLOAD)
+        return EBB_OK;
+    return upload(window, window->team->deadline);
 }
 
-/* If the team broke, the call may have succeeded on other ranks. */
+/* If the team broke, the call may have succeeded on other ranks, and the upload may linger. */
 static void undo(ebb_window *window)
 {
-    ebb_arena *arena = window->team->arena;
+    ebb_team *team = window->team;
+    ebb_arena *arena = team->arena;
 
     pthread_mutex_lock(&arena->lock);
-    if (window->fence.event)
-        ebb_window_close_behind(window, window->fence);
+    bool broken = team->health != EBB_OK;
+    if (broken && ebb_errand_lingers(team))
+        ebb_window_close_behind(window, (struct share_fence){0});
     else
-        retire(window, window->team->health != EBB_OK);
+        retire(window, broken);
     pthread_mutex_unlock(&arena->lock);
     ebb_poller_wake(&arena->keeper);
 }
@@ -332,11 +325,20 @@ ebb_status ebb_rendezvous(ebb_team *team, const void *ptr, const ebb_window_opti
     return ebb_team_leave(team, ebb_window_make(team, &plan, local, out));
 }
 
+ebb_status ebb_window_upload(ebb_window *window)
+{
+    EBB_REQUIRE(window);
+    EBB_TRY(ebb_arena_usable(window->team->arena));
+    if (window->uploaded)
+        return EBB_OK;
+    return upload(window, deadline_after(window->team->options.timeout_ms));
+}
+
 ebb_status ebb_window_describe(const ebb_window *window, ebb_window_info *out)
 {
     EBB_REQUIRE(window);
     int size = window->team->options.size;
-    void *const *device_table = (void *const *)window->control->base;
+    void *const *device_table = window->uploaded ? (void *const *)window->control->base : NULL;
     ebb_window_info info = {.rank = window->team->options.rank,
                             .size = size,
                             .offset = window->offset,
@@ -345,7 +347,7 @@ ebb_status ebb_window_describe(const ebb_window *window, ebb_window_info *out)
                             .device_peers = device_table,
                             .pad_bytes = window->pad_bytes,
                             .pads = window->table + size,
-                            .device_pads = device_table + size};
+                            .device_pads = device_table ? device_table + size : NULL};
 
     return ebb_struct_write(out, &info, sizeof info, "ebb_window_info");
 }

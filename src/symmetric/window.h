@@ -24,7 +24,8 @@ struct ebb_window {
     size_t bytes;
     size_t pad_bytes;
     struct share_fence fence;
-    void **table; /* each rank's buffer, then each rank's pad */
+    void **table;         /* each rank's buffer, then each rank's pad */
+    atomic_bool uploaded; /* the device has the table */
     struct window_peer peers[];
 };
 

@@ -119,6 +119,7 @@ unsigned try_each_fault(bool (*attempt)(struct fault fault))
                                           "cuMemMap",
                                           "cuMemSetAccess",
                                           "cuMemcpyAsync",
+                                          "cuMemsetD8Async",
                                           "cuModuleGetFunction",
                                           "cuModuleLoadData",
                                           "cuStreamCreate"};

@@ -224,6 +224,7 @@ static void forking(void)
         CHECK_SIZE(open_descriptors(), <=, before);
         CHECK_FAILS(ebb_team_sync(crew.team), EBB_ERR_FORKED, "parent");
         CHECK_FAILS(ebb_window_close(buffer.window, NULL), EBB_ERR_FORKED, "parent");
+        CHECK_FAILS(ebb_window_upload(buffer.window), EBB_ERR_FORKED, "parent");
         CHECK_FAILS(ebb_arena_destroy(crew.arena), EBB_ERR_FORKED, "parent");
         _exit(0);
     }

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 
 import pytest
 import torch
@@ -99,6 +100,7 @@ def test_later_tensors_keep_off_the_chunks_that_were_sent(send):
 
 
 @pytest.mark.skipif(EMULATED, reason="needs the real driver's count")
+@pytest.mark.skipif(bool(os.environ.get("EBB_TEST_SHARED_CARD")), reason="needs the card alone")
 def test_the_driver_gets_a_sent_tensor_back(send):
     send(filled(1000, 1))
     send(None)

@@ -1,7 +1,9 @@
 """PyTorch's symmetric memory on our backend. Its kernels compute only on a GPU."""
 
+import ctypes
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ import torch.distributed._symmetric_memory as symm
 import ebballoc
 from pytorch import torchrun
 from pytorch.ranks import eventually, join, run_ranks
-from pytorch.tools import EMULATED, holds
+from pytorch.tools import EMULATED, RUNTIME, holds
 from support import doc_examples
 
 ops = torch.ops.symm_mem
@@ -131,6 +133,28 @@ def in_a_graph(rank, size, group):
         assert holds(result, (rank + 1) % size + value)
 
 
+def device_array(address: int, size: int) -> list[int]:
+    array, device_to_host = (ctypes.c_void_p * size)(), 2
+    nbytes = ctypes.c_size_t(ctypes.sizeof(array))
+    assert RUNTIME.cudaMemcpy(array, ctypes.c_void_p(address), nbytes, device_to_host) == 0
+    return list(array)
+
+
+def device_arrays_first_needed_in_a_capture(rank: int, size: int, group: str) -> None:
+    tensors = [symmetric(1024, rank) for _ in range(3)]
+    ours, theirs, _ = (symm.rendezvous(tensor, group) for tensor in tensors)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph), ThreadPoolExecutor() as threads:
+        buffers = ours.buffer_ptrs_dev
+        pads = threads.submit(lambda: theirs.signal_pad_ptrs_dev).result()
+        ours.barrier()
+        result = None if EMULATED else ops.one_shot_all_reduce(tensors[2], "sum", group)
+    graph.replay()
+    assert EMULATED or holds(result, total(size, 0))
+    assert device_array(buffers, size) == ours.buffer_ptrs
+    assert device_array(pads, size) == theirs.signal_pad_ptrs
+
+
 def sizes_that_differ(rank, size, group):
     with pytest.raises(RuntimeError, match="size in bytes is 8 on rank 1, and 4 on rank 0"):
         symm.rendezvous(symm.empty(1 + rank, device=here()), group)
@@ -181,6 +205,7 @@ CHECKS = [
     sizes_that_differ,
     a_subgroup,
     in_a_graph,
+    device_arrays_first_needed_in_a_capture,
     memory_goes_back,
     a_pool_whose_addresses_are_reused_differently,
     a_new_group_with_the_old_name,

@@ -17,15 +17,15 @@ struct Window {
     std::shared_ptr<Team> team;
     c10::DeviceIndex device;
     ebb_window *handle = nullptr;
-    ebb_window_info info = sized<ebb_window_info>();
-    std::atomic<bool> captured{false}; // a graph may use its arrays and its pad
+    ebb_window_info info = sized<ebb_window_info>(); // without the device arrays
+    std::atomic<bool> captured{false};               // a graph may use its arrays and its pad
 
     // Collective.
     Window(std::shared_ptr<Team> owner, c10::DeviceIndex index, void *ptr, uint64_t flags)
         : team(std::move(owner)), device(index)
     {
         auto options = sized<ebb_window_options>();
-        options.flags = flags;
+        options.flags = flags | EBB_WINDOW_DEFER_UPLOAD;
         options.pad_bytes = c10d::symmetric_memory::get_signal_pad_size();
         team->check_call(ebb_rendezvous(team->handle(), ptr, &options, &handle));
         check(ebb_window_describe(handle, &info));
@@ -40,6 +40,15 @@ struct Window {
         Disposal::instance().add(device, [kept = std::move(team), window = handle] {
             return ebb_window_close(window, EBB_ALL_STREAMS);
         });
+    }
+
+    // The first call waits for the upload, on a stream of the team's that no capture includes.
+    ebb_window_info with_device_arrays() const
+    {
+        auto whole = sized<ebb_window_info>();
+        check(ebb_window_upload(handle));
+        check(ebb_window_describe(handle, &whole));
+        return whole;
     }
 
     void note_use()
@@ -82,8 +91,14 @@ public:
     {
         return {info_.pads, info_.pads + info_.size};
     }
-    void **get_buffer_ptrs_dev() override { return const_cast<void **>(info_.device_peers); }
-    void **get_signal_pad_ptrs_dev() override { return const_cast<void **>(info_.device_pads); }
+    void **get_buffer_ptrs_dev() override
+    {
+        return const_cast<void **>(window_->with_device_arrays().device_peers);
+    }
+    void **get_signal_pad_ptrs_dev() override
+    {
+        return const_cast<void **>(window_->with_device_arrays().device_pads);
+    }
     size_t get_buffer_size() override { return info_.bytes; }
 
     // The all-reduce ops ignore the offset, so the pointers include it.
