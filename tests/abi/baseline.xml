@@ -96,6 +96,7 @@
     <elf-symbol name='ebb_watch_device_pools' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_window_close' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_window_describe' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_window_upload' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_xla_redirect' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
   <abi-instr address-size='64' path='../src/base/clock.c' language='LANG_C11'>
@@ -1509,6 +1510,10 @@
       <parameter type-id='eaa32e2f' name='ptr'/>
       <parameter type-id='e98ca825' name='options'/>
       <parameter type-id='0a40cbd9' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_window_upload' mangled-name='ebb_window_upload' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_window_upload@@EBBALLOC_0.1'>
+      <parameter type-id='909d1049' name='window'/>
       <return type-id='11a4b126'/>
     </function-decl>
     <function-decl name='ebb_window_describe' mangled-name='ebb_window_describe' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_window_describe@@EBBALLOC_0.1'>
