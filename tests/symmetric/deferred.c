@@ -1,5 +1,6 @@
 /* Pads that are zeroed ahead of a rendezvous, and device arrays that are uploaded after it. */
 #include "symmetric/crew.h"
+#include "symmetric/keeper.h"
 #include "symmetric/team.h"
 
 #include <pthread.h>
@@ -167,26 +168,53 @@ static void check_memory_outlasts(struct crew crew, struct gate gate)
     disband(crew);
 }
 
+static void give_up_an_upload(void)
+{
+    /* A batch has one such pad, so no spare one keeps the segment. */
+    ebb_window_options options = deferring;
+    options.pad_bytes = 200 * KIB;
+    struct crew crew = new_crew();
+    struct buffer buffer = {.ptr = arena_alloc(crew, 4096)};
+
+    RIG_OK(ebb_rendezvous(crew.team, buffer.ptr, &options, &buffer.window));
+    struct gate gate = rig_block(crew.team->stream);
+    ebb_set_wait_hooks(&interrupting);
+    CHECK_FAILS(ebb_window_upload(buffer.window), EBB_ERR_INTERRUPTED, "queued GPU work");
+    drop_buffer(crew, buffer);
+    check_memory_outlasts(crew, gate);
+}
+
+/* With a spare pad it is the upload that is given up, and without one the zeroing. */
+static void give_up_a_rendezvous(bool with_spare_pad)
+{
+    /* A batch has two such pads. */
+    ebb_window_options options = {.struct_size = sizeof options, .pad_bytes = 150 * KIB};
+    struct crew crew = new_crew();
+    char *ptr = arena_alloc(crew, 4096);
+    ebb_window *window;
+
+    if (with_spare_pad) {
+        RIG_OK(ebb_rendezvous(crew.team, ptr, &options, &window));
+        RIG_OK(ebb_window_close(window, me.stream));
+        rig_sync(me.stream);
+        pthread_mutex_lock(&crew.arena->lock);
+        ebb_keeper_catch_up(crew.arena);
+        pthread_mutex_unlock(&crew.arena->lock);
+    }
+    RIG_OK(ebb_arena_free(crew.arena, arena_alloc(crew, MIB), me.stream)); /* the pads' segment */
+    struct gate gate = rig_block(crew.team->stream);
+    ebb_set_wait_hooks(&interrupting);
+    CHECK_FAILS(ebb_rendezvous(crew.team, ptr, &options, &window), EBB_ERR_INTERRUPTED,
+                "queued GPU work");
+    RIG_OK(ebb_arena_free(crew.arena, ptr, me.stream));
+    check_memory_outlasts(crew, gate);
+}
+
 static void giving_up(void)
 {
-    enum { UPLOAD_IN_RENDEZVOUS, LATER_UPLOAD, ZEROING, STEP_COUNT };
-
-    for (int step = 0; step < STEP_COUNT; step++) {
-        struct crew crew = new_crew();
-        char *ptr = arena_alloc(crew, 4096);
-        ebb_window *earlier = step == ZEROING ? NULL : deferred_window(crew, ptr);
-        struct gate gate = rig_block(crew.team->stream);
-        ebb_window *window;
-
-        ebb_set_wait_hooks(&interrupting);
-        CHECK_FAILS(step == LATER_UPLOAD ? ebb_window_upload(earlier)
-                                         : ebb_rendezvous(crew.team, ptr, NULL, &window),
-                    EBB_ERR_INTERRUPTED, "queued GPU work");
-        if (earlier)
-            RIG_OK(ebb_window_close(earlier, me.stream));
-        RIG_OK(ebb_arena_free(crew.arena, ptr, me.stream));
-        check_memory_outlasts(crew, gate);
-    }
+    give_up_an_upload();
+    give_up_a_rendezvous(true);
+    give_up_a_rendezvous(false);
 }
 
 Test(deferred, memory_outlasts_work_that_was_given_up)
