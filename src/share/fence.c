@@ -5,11 +5,31 @@
 /* These errors last for the rest of a context's life: a fault, a trap, the end of the process. */
 static bool context_has_failed(cu_result result)
 {
-    enum { LAST_LAUNCH_ERROR = 719, FIRST_KERNEL_FAULT = 714, ASSERT = 710 };
+    enum {
+        CONTAINED = 226,
+        LAUNCH_TIMEOUT = 702,
+        ASSERT = 710,
+        FIRST_KERNEL_FAULT = 714,
+        LAST_KERNEL_FAULT = 719,
+        TENSOR_MEMORY_LEAK = 721,
+        MPS_CLIENT_TERMINATED = 810,
+        EXTERNAL_DEVICE = 911,
+    };
 
-    return result == CU_ERR_DEINITIALIZED || result == CU_ERR_CONTEXT_IS_DESTROYED ||
-           result == CU_ERR_ILLEGAL_ADDRESS || result == ASSERT ||
-           (result >= FIRST_KERNEL_FAULT && result <= LAST_LAUNCH_ERROR);
+    switch (result) {
+    case CU_ERR_DEINITIALIZED:
+    case CU_ERR_CONTEXT_IS_DESTROYED:
+    case CU_ERR_ILLEGAL_ADDRESS:
+    case CONTAINED:
+    case LAUNCH_TIMEOUT:
+    case ASSERT:
+    case TENSOR_MEMORY_LEAK:
+    case MPS_CLIENT_TERMINATED:
+    case EXTERNAL_DEVICE:
+        return true;
+    default:
+        return result >= FIRST_KERNEL_FAULT && result <= LAST_KERNEL_FAULT;
+    }
 }
 
 static cu_result synchronize(const struct driver *driver)

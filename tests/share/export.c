@@ -341,3 +341,25 @@ Test(export, a_forked_child_holds_no_descriptor_and_calls_no_driver)
     cr_assert_eq(atexit(check_no_driver_call), 0);
     cr_assert_eq(ranks_run((struct ranks){.size = 1, .main = forking}), 0);
 }
+
+static void close_after_each_fatal_error(void)
+{
+    /* Those after which cuda.h says that no further work of the context runs. */
+    static const cu_result fatal[] = {226, 700, 702, 710, 714, 715, 716,
+                                      717, 718, 719, 721, 810, 911};
+    struct offer offer = offer_block(MIB, EBB_ALLOC_CONTIGUOUS);
+
+    for (size_t i = 0; me.rank == 1 && i < COUNT_OF(fatal); i++) {
+        ebb_import *import = take(&offer.ticket);
+
+        ebb_emulator_fail("cuEventRecord", 1, fatal[i], true);
+        RIG_OK(ebb_import_close(import, me.stream));
+        CHECK(ebb_emulator_disarm());
+    }
+    withdraw(&offer);
+}
+
+Test(export, an_import_closes_after_its_context_has_failed)
+{
+    ranks_run((struct ranks){2, close_after_each_fatal_error, .emulator_only = true});
+}
