@@ -110,16 +110,25 @@ static struct fences lent_fences(const struct range *range, const struct stream 
     return (struct fences){0};
 }
 
+static bool is_of_use(const struct space *space, const ebb_scope *user)
+{
+    const ebb_scope *scope = space->scope;
+
+    if (scope == user)
+        return !scope->asleep;
+    return scope_yields_chunks(scope) && !((scope->flags ^ user->flags) & EBB_SCOPE_HOST);
+}
+
 /* Counts the lender's free bytes, and moves their ranges to `taken` unless that is NULL. */
 static size_t find_lent(ebb_pool *pool, const struct stream *lender, uint64_t ticket,
-                        struct list *taken)
+                        const ebb_scope *user, struct list *taken)
 {
     size_t bytes = 0;
 
     EACH_SPACE(space, pool) {
         struct bins *homes[] = {space_bins(space, lender->index), &space->mixed};
 
-        for (size_t i = 0; i < COUNT_OF(homes) && !space->scope->asleep; i++) {
+        for (size_t i = 0; i < COUNT_OF(homes) && is_of_use(space, user); i++) {
             for (struct range *range = homes[i] ? ebb_bins_first(homes[i], 0) : NULL, *next; range;
                  range = next) {
                 struct fences fences = lent_fences(range, lender, ticket);
@@ -139,20 +148,20 @@ static size_t find_lent(ebb_pool *pool, const struct stream *lender, uint64_t ti
     return bytes;
 }
 
-size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream)
+size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream, const ebb_scope *user)
 {
-    return find_lent(pool, stream, CAPTIVE - 1, NULL);
+    return find_lent(pool, stream, CAPTIVE - 1, user, NULL);
 }
 
 ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct stream *other,
-                      bool *borrowed)
+                      const ebb_scope *user, bool *borrowed)
 {
     struct fences behind_wait = {0};
     struct list taken;
     uint64_t covered;
 
     pool_lock(pool);
-    *borrowed = ebb_pending_bytes(pool, other) > 0;
+    *borrowed = ebb_pending_bytes(pool, other, user) > 0;
     pool_unlock(pool);
     if (!*borrowed)
         return EBB_OK;
@@ -163,7 +172,7 @@ ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct str
     list_init(&taken);
     pool_lock(pool);
     pool->ledger.now.stream_waits++;
-    find_lent(pool, other, covered, &taken);
+    find_lent(pool, other, covered, user, &taken);
     LIST_EACH(struct range, range, &taken, link) {
         ebb_fences_remove(&range->fences, other->index);
         ebb_fences_join(&range->fences, &behind_wait);

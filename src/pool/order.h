@@ -23,6 +23,7 @@ struct order {
     bool fresh_only;         /* no free range: the device has to give what it can first */
     bool on_loan;            /* it wants whole chunks, all moved, on addresses of their own */
     bool may_pace;
+    uint64_t pace_ticket;    /* it waits for no later work */
     struct stream *paced_by; /* whose work it would rather wait for than grow */
     bool over_owner_limit;   /* why the latest attempt did not fit */
     uintptr_t result;        /* 0 until it is served */

@@ -32,7 +32,8 @@ void ebb_order_pace(struct order *order, size_t *budget)
         return;
     EACH_STREAM(stream, &pool->streams) {
         if (stream != order->call.stream && is_backlogged(stream) &&
-            ebb_pending_bytes(pool, stream) + allowed >= order->span) {
+            stream->oldest_pending <= order->pace_ticket &&
+            ebb_pending_bytes(pool, stream, order->scope) + allowed >= order->span) {
             order->paced_by = stream;
             *budget = allowed;
             return;
@@ -60,8 +61,9 @@ ebb_status ebb_order_miss_paced(struct order *order)
 {
     ebb_pool *pool = order->pool;
     struct wait wait = pool_wait(pool);
-    uint64_t ticket = pool->streams.ticket;
+    uint64_t began = wait.now_ns();
 
+    order->pace_ticket = pool->streams.ticket;
     wait.timeout_ns = min_size(wait.timeout_ns, PATIENCE_NS);
     order->may_pace =
         !(pool->flags & EBB_POOL_NO_PACING) && !(order->scope->flags & EBB_SCOPE_HOST);
@@ -75,8 +77,10 @@ ebb_status ebb_order_miss_paced(struct order *order)
         status = await_progress(pool, order->paced_by, &wait);
         if (status == EBB_ERR_INTERRUPTED)
             return status;
-        /* Patience is for each advance, and ends with the work that was queued at the start. */
+        /* Patience is for each advance, and the pool's timeout for all of them. */
         wait.started_ns = wait.now_ns();
-        order->may_pace = status == EBB_OK && order->paced_by->oldest_pending <= ticket;
+        uint64_t spent = min_size(wait.started_ns - began, pool->wait_timeout_ns);
+        wait.timeout_ns = min_size(pool->wait_timeout_ns - spent, PATIENCE_NS);
+        order->may_pace = status == EBB_OK;
     }
 }

@@ -348,12 +348,12 @@ ebb_status ebb_drain_stale(ebb_pool *pool);
 void ebb_harvest(struct space *space, uint16_t home);
 void ebb_harvest_mixed(struct space *space, uint16_t home);
 
-/* The free bytes that the stream's pending work keeps from others. Needs `lock`. */
-size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream);
+/* The free bytes that the stream's pending work keeps from `user`. Needs `lock`. */
+size_t ebb_pending_bytes(ebb_pool *pool, const struct stream *stream, const ebb_scope *user);
 
 /* Makes the call's stream wait for `other`, and takes over its free memory. Needs no lock. */
 ebb_status ebb_borrow(ebb_pool *pool, const struct stream_call *call, struct stream *other,
-                      bool *borrowed);
+                      const ebb_scope *user, bool *borrowed);
 
 /* Retires entries of streams that have been idle since the last sweep, or with `now` are idle. */
 void ebb_streams_sweep(ebb_pool *pool, bool now);

@@ -76,7 +76,7 @@ static ebb_status borrow_from_streams(struct shortage *shortage)
         bool borrowed = false;
 
         if (other != order->call.stream && other->oldest_pending != NO_TICKET)
-            EBB_TRY(ebb_borrow(pool, &order->call, other, &borrowed));
+            EBB_TRY(ebb_borrow(pool, &order->call, other, order->scope, &borrowed));
         if (borrowed)
             EBB_TRY(try_again(shortage));
         if (order->result)

@@ -32,23 +32,67 @@ Test(policy, the_lead_of_the_host_does_not_turn_into_memory)
     cr_assert(rig_is_busy(stream_b), "the GPU should never have run dry");
 }
 
-/* The consumer reuses its one large block at once, so only a long wait frees any of it. */
-Test(policy, pacing_outlasts_a_long_queue_that_moves)
+/* Four seconds of work that reuses its one large block at once. Returns how long a request waits.
+ */
+static uint64_t wait_behind_long_queue(ebb_scope *scope)
 {
-    enum { STEPS = 200 };
-
-    restart(EMULATOR(.capacity_bytes = 32 * GIB), NULL);
-    for (int step = 0; step < STEPS; step++) {
-        char *scratch = take(step % 2 ? GIB : 2 * GIB, stream_b);
+    for (int step = 0; step < 200; step++) {
+        char *scratch = take_with(
+            REQUEST(.bytes = step % 2 ? GIB : 2 * GIB, .stream = stream_b, .scope = scope));
 
         rig_delay(stream_b, 20 * MILLISECOND);
         give(scratch, stream_b);
         assert_ok(ebb_pool_maintain(pool));
     }
-    give(take(GIB, stream_b), stream_b);
+    uint64_t began = rig.driver->now_ns();
     take(GIB, stream_a);
+    return rig.driver->now_ns() - began;
+}
+
+Test(policy, pacing_outlasts_a_long_queue_that_moves)
+{
+    restart(EMULATOR(.capacity_bytes = 32 * GIB), NULL);
+    assert_size(wait_behind_long_queue(NULL), >, SECOND);
     assert_size(stats().peak_held_bytes, ==, 2 * GIB);
     assert_size(stats().host_waits, ==, 1);
+}
+
+Test(policy, pacing_ends_at_the_timeout)
+{
+    restart(EMULATOR(.capacity_bytes = 32 * GIB), OPTIONS(.wait_timeout_ms = 700));
+    uint64_t waited = wait_behind_long_queue(NULL);
+    assert_size(waited, >=, 700 * MILLISECOND);
+    assert_size(waited, <, 710 * MILLISECOND);
+}
+
+Test(policy, pacing_does_not_wait_for_memory_that_it_cannot_have)
+{
+    static const uint64_t kinds[] = {EBB_SCOPE_KEEP_BACKED, EBB_SCOPE_HOST};
+
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        restart(EMULATOR(.capacity_bytes = 32 * GIB), NULL);
+        ebb_scope *scope = new_scope(kinds[i]);
+        wait_behind_long_queue(scope);
+        assert_size(stats().host_waits, ==, 0);
+        assert_ok(ebb_scope_close(scope));
+    }
+}
+
+Test(policy, pacing_goes_on_for_a_slow_reader_after_a_quick_one_has_drained)
+{
+    restart(EMULATOR(.capacity_bytes = 32 * GIB), NULL);
+    cu_stream slow = new_stream(CU_NON_BLOCKING_STREAM);
+
+    for (int step = 0; step < 100; step++) {
+        char *input = take(128 * MIB, stream_a);
+
+        assert_ok(ebb_use_on(pool, input, stream_b));
+        assert_ok(ebb_use_on(pool, input, slow));
+        rig_delay(stream_b, 100 * MICROSECOND);
+        rig_delay(slow, 20 * MILLISECOND);
+        give(input, stream_a);
+    }
+    assert_size(stats().peak_held_bytes, <=, 128 * MIB + 32 * GIB / 128);
 }
 
 Test(policy, pacing_can_be_switched_off)
