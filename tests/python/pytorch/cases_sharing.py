@@ -105,14 +105,13 @@ def test_the_driver_gets_a_sent_tensor_back(send):
     send(filled(1000, 1))
     send(None)
     eventually(is_all_back)
-    before = torch.cuda.mem_get_info()[0]
     tensor = torch.ones(1024, MIB, dtype=torch.uint8, device="cuda")
     assert send(tensor[0]) == [1]
     del tensor
     assert not is_all_back()
-    assert torch.cuda.mem_get_info()[0] < before - 1000 * MIB
+    free = torch.cuda.mem_get_info()[0]  # only now, as a first kernel takes memory for good
     send(None)
-    eventually(lambda: is_all_back() and torch.cuda.mem_get_info()[0] > before - 64 * MIB)
+    eventually(lambda: is_all_back() and torch.cuda.mem_get_info()[0] >= free + 1020 * MIB)
 
 
 def send_with_pytorchs_allocator(_rank):
