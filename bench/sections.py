@@ -38,7 +38,7 @@ SECTIONS = {
     "blocks": Section((CORE, "blocks"), 20),
     "growing": Section((CORE, "growing"), 20),
     "cold": Section((CORE, "cold"), 20),
-    "sleep": Section(("{build}/bench/ebb-bench-sleep", "16GiB"), 45, ("3",)),
+    "sleep": Section(("{build}/bench/ebb-bench-sleep", "16GiB"), 90, ("3",)),
     "cupy_small": Section(script("cupy_small.py"), 20, (), ("cupy",), takes_turns=True),
     "mixed": Section(script("mixed.py"), 40, (), ("torch", "cupy", "jax"), takes_turns=True),
     "symmetric": Section(script("symmetric.py"), 40, ("--count=50",), TORCH, takes_turns=True),

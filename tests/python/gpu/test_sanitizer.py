@@ -42,6 +42,19 @@ def test_the_team_on_pytorch_is_clean():
     assert "ERROR SUMMARY: 0 errors" in output
 
 
+@pytest.mark.skipif(not shutil.which("mpicc"), reason="needs MPI")
+def test_the_team_on_mpi_is_clean(tmp_path):
+    library, program = Path(ebballoc.get_library()), tmp_path / "program"
+    run(
+        *("mpicc", "-I", ebballoc.get_include(), ROOT / "examples/team_mpi.c", "-o", program),
+        *(library, f"-Wl,-rpath,{library.parent}"),
+    )
+    as_root = ("env", "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
+    output = sanitize(*as_root, "mpiexec", "-n", 2, program)
+    assert output.count("reached rank") == 2
+    assert "ERROR SUMMARY: 0 errors" in output
+
+
 def test_a_write_to_memory_that_went_back_is_reported(tmp_path):
     source = tmp_path / "stray.cu"
     source.write_text(

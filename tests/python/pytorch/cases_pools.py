@@ -180,6 +180,16 @@ def test_a_graph_keeps_its_memory_and_then_gives_it_back(kind, size):
     assert torch.cuda.memory_reserved() == before
 
 
+def test_graphs_that_replace_one_another_hold_no_more_than_two():
+    source = filled(4096, 1)
+    before = torch.cuda.memory_reserved()
+    for _ in range(100):
+        graph, result = capture_relay(source)
+        graph.replay()
+    assert holds(result, 1)
+    assert torch.cuda.memory_reserved() <= before + 2 * 8 * MIB
+
+
 def test_a_graphs_result_is_safe_while_the_replaying_stream_reads_it():
     size = 32 * MIB
     source, copy, other = filled(size, 1), empty(size), filled(size, 2)
