@@ -2,6 +2,15 @@
 #include "symmetric/kernel.h"
 
 #include <cuda_runtime_api.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+/* As if there were an IMEX channel, so that the emulator alone decides on fabric handles. */
+int access(const char *path, int mode)
+{
+    return strcmp(path, "/dev/nvidia-caps-imex-channels") ? faccessat(AT_FDCWD, path, mode, 0) : 0;
+}
 
 __attribute__((constructor)) static void define_signal_kernel(void)
 {
