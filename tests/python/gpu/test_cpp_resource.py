@@ -1,10 +1,9 @@
 import importlib.util
-import shutil
 from pathlib import Path
 
 import pytest
 
-import ebballoc
+from gpu.nvcc import build, linking
 from support import ROOT, doc_examples, run
 
 
@@ -13,10 +12,6 @@ def package_folder(name):
     if spec is None:
         pytest.skip(f"needs {name}")
     return Path(spec.origin).parent
-
-
-def linking(library):
-    return ["-Xlinker", library, "-Xlinker", f"-rpath={Path(library).parent}"]
 
 
 def rmm_flags():
@@ -31,22 +26,14 @@ def rmm_flags():
     ]
 
 
-def build_and_run(source, folder, flags):
-    if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
-    ours = [f"-I{ebballoc.get_include()}", *linking(ebballoc.get_library())]
-    run("nvcc", "-arch=native", source, "-o", folder / "program", *ours, *flags, timeout=300)
-    run(folder / "program")
-
-
 @pytest.mark.parametrize("cccl", ["toolkit", "rmm"])
 def test_thrust_and_rmm_accept_the_resource(tmp_path, cccl):
     experimental = ["-DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE"]
     flags = rmm_flags() if cccl == "rmm" else experimental
-    build_and_run(ROOT / "tests/python/native/resource.cu", tmp_path, flags)
+    run(build(ROOT / "tests/python/native/resource.cu", tmp_path, flags))
 
 
 @pytest.mark.parametrize("code", doc_examples("frameworks.md", "cpp"), ids=lambda _: "")
 def test_the_examples_run(tmp_path, code):
     (tmp_path / "example.cu").write_text(code)
-    build_and_run(tmp_path / "example.cu", tmp_path, rmm_flags() if "<rmm/" in code else [])
+    run(build(tmp_path / "example.cu", tmp_path, rmm_flags() if "<rmm/" in code else []))

@@ -7,26 +7,17 @@ from pathlib import Path
 import pytest
 
 import ebballoc
+from gpu.nvcc import build
 from support import ROOT, run
 
 pytestmark = pytest.mark.skipif(
-    not (shutil.which("compute-sanitizer") and shutil.which("nvcc")),
-    reason="needs compute-sanitizer and nvcc",
+    not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer"
 )
 
 
 def sanitize(*command, status=0):
     tool = ("compute-sanitizer", "--target-processes", "all", "--error-exitcode", 99)
     return run(*tool, *command, status=status, timeout=300).stdout
-
-
-def build(source, folder):
-    library = Path(ebballoc.get_library())
-    run(
-        *("nvcc", "-arch=native", "-I", ebballoc.get_include(), source, "-o", folder / "program"),
-        *("-Xlinker", library, "-Xlinker", f"-rpath={library.parent}"),
-    )
-    return folder / "program"
 
 
 @pytest.mark.parametrize("name", ["hello.c", "share_block.c", "all_reduce.cu"])
