@@ -225,7 +225,7 @@ static ebb_status allocate(ebb_pool *pool, const ebb_request *request, void **ou
             .owner = owner,
             .scope = scope,
             .call = call,
-            .may_mend = true,
+            .first_try = true,
         };
         status = serve(&order);
         *out = (void *)order.result;

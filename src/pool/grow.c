@@ -160,11 +160,22 @@ static void commit_step(struct growth *growth, struct step *step)
     install(growth, step);
 }
 
-/* No idle chunk was left to take, so what is held and not live lies in parts of chunks. */
-static void note_waste(struct space *space)
+static bool others_have_chunks(struct space *space, uint16_t home)
+{
+    size_t chunk = space->pool->ledger.now.chunk_bytes;
+
+    for (size_t other = HOME_READY; space_next_home(space, &other);)
+        if (other != home && ebb_bins_fit(space_bins(space, other), 2 * chunk, 1))
+            return true;
+    return false;
+}
+
+/* No idle chunk was left to take, so the waste is in parts of chunks, or behind others' fences. */
+static void note_waste(struct space *space, uint16_t home)
 {
     const ebb_stats *now = &space->pool->ledger.now;
 
+    space->contested = others_have_chunks(space, home);
     space->frayed = space->kind == SPACE_LARGE &&
                     now->held_bytes > now->live_bytes + now->live_bytes / TOLERATED_WASTE;
 }
@@ -196,7 +207,7 @@ static void commit(struct growth *growth, struct range *first)
     }
     ebb_order_fulfil(growth->order, first);
     if (created)
-        note_waste(growth->extent->space);
+        note_waste(growth->extent->space, growth->order->home);
     if (below)
         ebb_range_make_free(below);
     if (above)

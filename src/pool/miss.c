@@ -58,6 +58,26 @@ static void reprieve(const struct order *order)
     }
 }
 
+/*
+ * A stream that takes what another has finished with, while chunks of its own idle, leaves that
+ * other to grow: those chunks are still pending when it asks. Once that shows, each moves its own.
+ */
+static bool should_keep_to_own(const struct order *order, struct space *space)
+{
+    struct bins *own = order->donor_home ? space_bins(space, order->donor_home) : NULL;
+    size_t wanted = order->span + order->pool->ledger.now.chunk_bytes;
+    size_t idle = 0;
+
+    if (!space->contested || !order->first_try || !own || space->whole_only ||
+        !scope_yields_chunks(space->scope))
+        return false;
+    for (struct range *range = ebb_bins_first(own, order->pool->device.granularity);
+         range && idle < wanted; range = ebb_bins_next(own, range))
+        EACH_MAPPING(mapping, range)
+            idle += range_covers(range, mapping) ? mapping->bytes : 0;
+    return idle >= wanted;
+}
+
 static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, struct space **space)
 {
     ebb_pool *pool = order->pool;
@@ -70,7 +90,10 @@ static ebb_status hit_after_harvest(struct order *order, enum space_kind kind, s
     EBB_TRY(ebb_space_get(order->scope, kind, space));
     if (kind != SPACE_CONTIGUOUS)
         reprieve(order);
-    ebb_harvest(*space, order->home);
+    if (should_keep_to_own(order, *space))
+        ebb_harvest_mixed(*space, order->home);
+    else
+        ebb_harvest(*space, order->home);
     return order->fresh_only ? EBB_OK : ebb_order_hit(order, kind, true);
 }
 
@@ -93,7 +116,7 @@ static ebb_status miss(struct order *order, enum space_kind kind)
     }
     EBB_TRY(ebb_order_grow(order, space));
     bool declined = order->mending && !order->result;
-    order->may_mend = order->mending = false;
+    order->first_try = order->mending = false;
     if (declined) {
         pool_lock(pool);
         status = ebb_order_hit(order, kind, true);

@@ -18,7 +18,7 @@ struct order {
     uint64_t capture;        /* its number, if the stream is capturing */
     uint16_t home;           /* the stream whose pending frees it may reuse in place */
     uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
-    bool may_mend;           /* only at the first try */
+    bool first_try;           /* only then may it pass over memory that would fit */
     bool mending;            /* it has passed over an island */
     bool fresh_only;         /* no free range: the device has to give what it can first */
     bool on_loan;            /* it wants whole chunks, all moved, on addresses of their own */

@@ -95,15 +95,25 @@ static bool may_give(const struct planner *planner, const struct space *space)
 /* Islands first and holes between blocks last, each from the smallest: that frays the least. */
 static ebb_status gather(struct planner *planner)
 {
+    uint16_t user = planner->order->donor_home;
+    struct bins *own = NULL;
+
+    /* Pending chunks serve no other stream, so where streams compete these go first. */
+    if (planner->space->contested && user != NO_STREAM && may_give(planner, planner->space))
+        own = space_bins(planner->space, user);
+    for (int gaps = 2; own && gaps >= 0; gaps--)
+        EBB_TRY(gather_in(planner, own, gaps));
+
     for (int gaps = 2; gaps >= 0; gaps--) {
         EACH_SPACE(space, planner->order->pool) {
             size_t home = HOME_READY;
 
             if (!may_give(planner, space))
                 continue;
-            do
-                EBB_TRY(gather_in(planner, space_bins(space, home), gaps));
-            while (space_next_home(space, &home));
+            do {
+                if (space_bins(space, home) != own)
+                    EBB_TRY(gather_in(planner, space_bins(space, home), gaps));
+            } while (space_next_home(space, &home));
         }
     }
     return EBB_OK;

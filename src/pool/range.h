@@ -122,6 +122,7 @@ struct space {
     size_t bare_count;
     uint64_t collect_at; /* when a hit next looks at the mixed ranges */
     bool frayed;         /* it last grew with too much idle in parts of chunks */
+    bool contested;      /* it last grew beside chunks that only other streams could take */
     struct bins **homes; /* by stream index; NULL where a stream has had nothing */
     size_t home_count;
     struct bins ready;

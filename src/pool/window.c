@@ -92,7 +92,7 @@ bool ebb_window_should_mend(const struct order *order, const struct range *fit)
 {
     const struct space *space = fit->extent->space;
 
-    return space->frayed && order->may_mend && space->bare_count > MEND_FROM_GAPS &&
+    return space->frayed && order->first_try && space->bare_count > MEND_FROM_GAPS &&
            range_is_gap(fit->prev) && range_is_gap(fit->next) &&
            fit->bytes < MEND_ISLAND_CHUNKS * order->pool->ledger.now.chunk_bytes &&
            order->donor_home != NO_STREAM && scope_yields_chunks(space->scope);

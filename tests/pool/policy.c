@@ -129,6 +129,33 @@ Test(policy, a_block_that_two_streams_used_is_reused_without_a_miss)
     cr_assert_eq(take(512, stream_a), block);
 }
 
+/* Both streams have idle memory, and only that of stream_b is in one piece. */
+Test(policy, a_stream_that_can_move_its_own_chunks_leaves_those_of_another)
+{
+    char *pieces[8];
+
+    for (size_t i = 0; i < COUNT_OF(pieces); i++)
+        pieces[i] = take(4 * CHUNK, stream_a);
+    for (size_t i = 0; i < COUNT_OF(pieces); i += 2)
+        give(pieces[i], stream_a);
+    rig_delay(stream_a, LAG);
+    churn(10 * CHUNK, stream_b);
+    size_t held = stats().held_bytes;
+    assert_size(held, ==, 42 * CHUNK);
+    rig_sync(stream_b);
+    rig_pass(10 * LAG);
+    assert_ok(ebb_pool_maintain(pool));
+
+    for (size_t i = 0; i < COUNT_OF(pieces); i += 2)
+        pieces[i] = take(4 * CHUNK, stream_a);
+    rig_delay(stream_a, SECOND);
+    for (size_t i = 0; i < COUNT_OF(pieces); i += 2)
+        give(pieces[i], stream_a);
+    churn(10 * CHUNK, stream_a);
+    churn(10 * CHUNK, stream_b);
+    assert_size(stats().peak_held_bytes, ==, held);
+}
+
 Test(policy, a_growing_buffer_grows_in_place)
 {
     char *block = take(2 * MIB, stream_a);
