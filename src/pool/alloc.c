@@ -6,7 +6,6 @@
 
 enum {
     HIT_EFFORT = 8,
-    HUGE_CHUNKS = 8,
     /* Padding to a small alignment keeps the next block aligned too. */
     MAX_PADDING_UNIT = 4096,
 };
@@ -51,35 +50,11 @@ void ebb_order_fulfil(struct order *order, struct range *block)
         ebb_front_remember(pool, order->call.stream, block);
 }
 
-/* What a block of many chunks has left of its last one. */
-static bool is_tail_of_huge_block(const struct range *range, size_t chunk)
-{
-    return range->bytes < chunk && range->prev && range_is_block(range->prev) &&
-           range->prev->bytes >= HUGE_CHUNKS * chunk && range_is_gap(range->next);
-}
-
-/* A small survivor in such a tail would pin the chunk, and keep the block from growing. */
-static struct range *best_fit(struct bins *bins, const struct order *order, size_t effort)
-{
-    size_t chunk = order->pool->ledger.now.chunk_bytes;
-    struct range *best = ebb_bins_fit(bins, order->span, effort);
-
-    if (!best || order->span <= SMALL_BLOCK_BYTES || !is_tail_of_huge_block(best, chunk))
-        return best;
-    struct range *other = best;
-    for (unsigned tries = 0; tries < HIT_EFFORT && other && other->bytes < 2 * chunk; tries++) {
-        if (!is_tail_of_huge_block(other, chunk))
-            return other;
-        other = ebb_bins_fit(bins, other->bytes + BLOCK_UNIT, effort);
-    }
-    return best;
-}
-
 static struct range *fit_in(struct space *space, uint16_t home, const struct order *order,
                             size_t effort)
 {
     struct bins *bins = space_bins(space, home);
-    struct range *range = bins ? best_fit(bins, order, effort) : NULL;
+    struct range *range = bins ? ebb_bins_fit(bins, order->span, effort) : NULL;
 
     if (!range)
         return NULL;
@@ -184,6 +159,8 @@ static ebb_status serve(struct order *order)
         EBB_TRY(join_capture(order));
     if (!order->address) {
         pool_lock(pool);
+        if (order->kind == SPACE_LARGE && ebb_window_should_keep_clear(order))
+            order->kind = SPACE_SMALL;
         if (ebb_order_is_time_to_collect(order)) {
             pool_unlock(pool);
             ebb_order_collect(order);

@@ -18,7 +18,7 @@ struct order {
     uint64_t capture;        /* its number, if the stream is capturing */
     uint16_t home;           /* the stream whose pending frees it may reuse in place */
     uint16_t donor_home;     /* the stream whose pending frees it may move chunks from */
-    bool first_try;           /* only then may it pass over memory that would fit */
+    bool first_try;          /* only then may it pass over memory that would fit */
     bool mending;            /* it has passed over an island */
     bool fresh_only;         /* no free range: the device has to give what it can first */
     bool on_loan;            /* it wants whole chunks, all moved, on addresses of their own */
@@ -78,6 +78,9 @@ struct window {
 
 /* Whether a block that fits this free range is better put beside other blocks, by moves. */
 bool ebb_window_should_mend(const struct order *order, const struct range *fit);
+
+/* Whether a large block would be in the way of a growing buffer, and goes with the small ones. */
+bool ebb_window_should_keep_clear(const struct order *order);
 
 struct window ebb_window_choose(const struct order *order, struct space *space);
 

@@ -123,6 +123,8 @@ struct space {
     uint64_t collect_at; /* when a hit next looks at the mixed ranges */
     bool frayed;         /* it last grew with too much idle in parts of chunks */
     bool contested;      /* it last grew beside chunks that only other streams could take */
+    size_t hemmed_in;    /* how often a buffer that is still growing met a block under a chunk */
+    size_t last_reach;   /* live bytes with the latest such buffer */
     struct bins **homes; /* by stream index; NULL where a stream has had nothing */
     size_t home_count;
     struct bins ready;

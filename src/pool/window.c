@@ -1,7 +1,12 @@
 /* Chooses the addresses for a miss: those that need the fewest new mappings. */
 #include "pool/order.h"
 
-enum { HEADROOM_FROM_CHUNKS = 8, MEND_ISLAND_CHUNKS = 32, MEND_FROM_GAPS = 8 };
+enum {
+    HEADROOM_FROM_CHUNKS = 8,
+    KEEP_CLEAR_AFTER = 4,
+    MEND_ISLAND_CHUNKS = 32,
+    MEND_FROM_GAPS = 8
+};
 
 struct search {
     const struct order *order;
@@ -57,14 +62,37 @@ static void consider(struct search *search, struct range *near, uintptr_t start,
         *search = (struct search){order, {near, start}, cost, room};
 }
 
-/* Whether a free range is only just too small for a block of many chunks. */
+static bool is_under_a_chunk(const struct range *neighbour, size_t chunk)
+{
+    return neighbour && range_is_block(neighbour) && neighbour->bytes < chunk;
+}
+
+/* Whether a free range is only just too small for a block of many chunks. Notes what was beside. */
 static bool has_outgrown(const struct order *order, struct space *space)
 {
     struct bins *bins = space_bins(space, order->home);
+    size_t chunk = order->pool->ledger.now.chunk_bytes;
 
-    return bins && !space->whole_only &&
-           order->span >= HEADROOM_FROM_CHUNKS * order->pool->ledger.now.chunk_bytes &&
-           ebb_bins_fit(bins, order->span - order->span / 16, 1);
+    if (order->mending || space->whole_only || order->span < HEADROOM_FROM_CHUNKS * chunk)
+        return false;
+    const struct range *old = bins ? ebb_bins_fit(bins, order->span - order->span / 16, 1) : NULL;
+    size_t reach = order->pool->ledger.now.live_bytes + order->span;
+    /* The same reach again is a loop, not growth. */
+    if (!old || reach == space->last_reach)
+        space->hemmed_in = 0;
+    else if (is_under_a_chunk(old->prev, chunk) || is_under_a_chunk(old->next, chunk))
+        space->hemmed_in++;
+    space->last_reach = reach;
+    return old != NULL;
+}
+
+/* Not before it has happened: blocks that die young do no harm there, and need no chunk moved. */
+bool ebb_window_should_keep_clear(const struct order *order)
+{
+    const struct space *space = order->scope->spaces[SPACE_LARGE];
+
+    return space && space->hemmed_in >= KEEP_CLEAR_AFTER && scope_yields_chunks(order->scope) &&
+           max_size(order->span, order->alignment) < order->pool->ledger.now.chunk_bytes;
 }
 
 struct window ebb_window_bare(const struct order *order, struct space *space, size_t gap)
@@ -115,8 +143,7 @@ struct window ebb_window_choose(const struct order *order, struct space *space)
             consider(&search, high, round_down(range_end(high) - order->span, order->alignment),
                      bare->bytes);
     }
-    if (search.best.first && !order->mending && search.cost > order->span / 2 &&
-        has_outgrown(order, space)) {
+    if (has_outgrown(order, space) && search.best.first && search.cost > order->span / 2) {
         /*
          * A buffer that keeps being copied into a larger one would move all its chunks at every
          * step. With bare addresses on both sides, it and its predecessor grow in place instead.

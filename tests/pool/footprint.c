@@ -234,7 +234,7 @@ Test(footprint, ever_growing_sizes_need_few_moves_and_few_addresses)
         cr_log_info("survivors of %zu: %zu maps, %zu held, %zu need", survivor, end.map_calls,
                     end.peak_held_bytes, end.need_bytes);
         /* Mapping every block anew would take 131,000 calls. */
-        assert_size(end.map_calls, <, 131000 / 2);
-        assert_size(end.peak_held_bytes, <, 2 * end.need_bytes);
+        assert_size(end.map_calls, <, 131000 / 20);
+        assert_size(end.peak_held_bytes, <=, end.need_bytes / 100 * 105);
     }
 }

@@ -170,17 +170,63 @@ Test(policy, a_growing_buffer_grows_in_place)
     assert_size(stats().map_calls, <=, 4 * stats().create_calls);
 }
 
-Test(policy, survivors_beside_a_growing_buffer_share_their_chunks)
+/* Copies `count` buffers into larger ones in turn, with a survivor after each round. */
+static ebb_stats grow_beside(size_t survivor_bytes, size_t count, bool while_both_live)
 {
-    char *block = take(2 * MIB, stream_a);
+    char *blocks[4] = {0};
 
+    restart(EMULATOR(), NULL);
     for (size_t bytes = 4 * MIB; bytes <= 2 * GIB; bytes += 2 * MIB + 4 * KIB) {
+        for (size_t i = 0; i < count; i++) {
+            char *larger = take(bytes / count, stream_a);
+
+            if (i == 0 && while_both_live)
+                take(survivor_bytes, stream_a);
+            if (blocks[i])
+                give(blocks[i], stream_a);
+            blocks[i] = larger;
+        }
+        if (!while_both_live)
+            take(survivor_bytes, stream_a);
+    }
+    return stats();
+}
+
+Test(policy, survivors_keep_out_of_the_way_of_growing_buffers)
+{
+    ebb_stats ends[] = {grow_beside(3 * MIB / 2, 1, true), grow_beside(3 * MIB / 2, 1, false),
+                        grow_beside(3 * MIB, 4, true)};
+
+    for (const ebb_stats *end = ends; end < ends + COUNT_OF(ends); end++) {
+        assert_size(end->peak_held_bytes, <=, end->need_bytes / 100 * 105);
+        assert_size(end->map_calls, <=, 6 * end->need_bytes / CHUNK);
+    }
+}
+
+Test(policy, medium_blocks_share_addresses_with_large_ones_again_once_nothing_grows)
+{
+    char *block = take(100 * MIB, stream_a);
+    uint64_t warm_maps = 0;
+
+    for (size_t bytes = 102 * MIB; bytes <= 400 * MIB; bytes += 2 * MIB + 4 * KIB) {
         char *larger = take(bytes, stream_a);
+
         take(3 * MIB / 2, stream_a);
         give(block, stream_a);
         block = larger;
     }
-    assert_size(stats().peak_held_bytes, <=, stats().need_bytes / 100 * 105);
+    for (int step = 0; step < 20; step++) {
+        char *medium[4];
+
+        for (size_t i = 0; i < COUNT_OF(medium); i++)
+            medium[i] = take(5 * MIB, stream_a);
+        for (size_t i = 0; i < COUNT_OF(medium); i++)
+            give(medium[i], stream_a);
+        churn(400 * MIB, stream_a);
+        if (step == 9)
+            warm_maps = stats().map_calls;
+    }
+    assert_size(stats().map_calls, ==, warm_maps);
 }
 
 static atomic_bool releasing;
