@@ -1,5 +1,6 @@
 """MemPools, CUDA graphs and checkpoints."""
 
+import contextlib
 import gc
 import threading
 
@@ -110,6 +111,19 @@ def test_a_foreign_allocator_that_fails():
             empty(MIB)
         allocator.refuse = False
         assert allocator.gave(empty(MIB))
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_running_out_takes_no_segment_from_a_foreign_pool(inside):
+    allocator = ForeignAllocator()
+    allow(30 * MIB)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator.handle, use_on_oom=True)):
+        empty(20 * MIB)
+    registered = dict(allocator.segments)
+    place = torch.cuda.use_mem_pool(pool) if inside else contextlib.nullcontext()
+    with place, pytest.raises(torch.OutOfMemoryError):
+        empty(40 * MIB)
+    assert allocator.segments == registered
 
 
 def test_no_split_gives_each_block_a_foreign_segment():

@@ -33,9 +33,11 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool)
             std::make_unique<ForeignHeap>(*this, pool->id, pool->allocator, pool->no_split);
     if (!pool->scope) {
         // A graph may use addresses that were allocated and freed in its pool outside the capture,
-        // as reduce-overhead does with inputs. A MemPool's idle chunks should serve others.
+        // as reduce-overhead does with inputs. A plain MemPool's idle chunks should serve others.
+        // A foreign segment may be registered with NCCL or mapped by peers, even while it is idle.
+        bool keep = pool->for_graphs || pool->foreign;
         auto options = sized<ebb_scope_options>();
-        options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | (pool->for_graphs ? EBB_SCOPE_KEEP_BACKED : 0);
+        options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | (keep ? EBB_SCOPE_KEEP_BACKED : 0);
 
         ebb_scope *scope = nullptr;
         check(ebb_scope_create(heap_of(pool.get()).pool, &options, &scope));
