@@ -133,11 +133,29 @@ def test_no_split_gives_each_block_a_foreign_segment():
     assert {tensor.data_ptr() for tensor in tensors} == set(allocator.segments)
 
 
+def test_places_in_a_foreign_pool_do_not_depend_on_how_busy_the_gpu_is():
+    streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+
+    def segments_used(between):
+        allocator, used = ForeignAllocator(), []
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.handle)):
+            for stream in streams * 2:
+                with torch.cuda.stream(stream):
+                    between()
+                    address = empty(4 * MIB).data_ptr()
+                used.append(list(allocator.segments).index(address))
+        return used
+
+    busy = segments_used(lambda: [torch.cuda._sleep(1_800_000) for _ in range(20)])
+    assert busy == segments_used(torch.cuda.synchronize) == [0, 1, 0, 1]
+
+
 @pytest.mark.parametrize("lent", [False, True])
 def test_use_on_oom(lent):
     allocator = ForeignAllocator()
     allow(50 * MIB)
-    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator.handle, use_on_oom=lent)):
+    pool = torch.cuda.MemPool(allocator.handle, use_on_oom=lent)
+    with torch.cuda.use_mem_pool(pool), torch.cuda.stream(torch.cuda.Stream()):
         empty(40 * MIB)
     if lent:
         assert allocator.gave(empty(30 * MIB))

@@ -31,8 +31,8 @@ struct PrivatePool {
 
     // Made at the first allocation, when all of the above is known.
     std::unique_ptr<ForeignHeap> foreign;
-    std::shared_ptr<ebb_scope> scope;
-    uint64_t scope_id = 0;
+    std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // just one, unless it is foreign
+    uint64_t scope_id = 0;                                     // of that one
 };
 
 struct Block {
@@ -189,7 +189,7 @@ private:
     // pools.cpp; all but the first two need the lock
     bool capture_is_open();
     Target route(cudaStream_t stream);
-    Target open(const std::shared_ptr<PrivatePool> &pool);
+    Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
     const std::shared_ptr<PrivatePool> &use_pool(MempoolId_t id, bool for_graphs);
 

@@ -26,12 +26,16 @@ const std::shared_ptr<PrivatePool> &Device::use_pool(MempoolId_t id, bool for_gr
     return pool;
 }
 
-Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool)
+Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream)
 {
     if (pool->allocator && !pool->foreign)
         pool->foreign =
             std::make_unique<ForeignHeap>(*this, pool->id, pool->allocator, pool->no_split);
-    if (!pool->scope) {
+
+    // Ranks that make the same requests must get the same places in symmetric memory. Reuse between
+    // streams would depend on how far each GPU has come.
+    cudaStream_t key = pool->foreign ? stream : nullptr;
+    if (!pool->scopes.count(key)) {
         // A graph may use addresses that were allocated and freed in its pool outside the capture,
         // as reduce-overhead does with inputs. A plain MemPool's idle chunks should serve others.
         // A foreign segment may be registered with NCCL or mapped by peers, even while it is idle.
@@ -41,12 +45,13 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool)
 
         ebb_scope *scope = nullptr;
         check(ebb_scope_create(heap_of(pool.get()).pool, &options, &scope));
-        pool->scope.reset(scope, ebb_scope_close);
-        pool->scope_id = ebb_scope_id(scope);
-        if (!pool->foreign)
+        pool->scopes.emplace(key, std::shared_ptr<ebb_scope>(scope, ebb_scope_close));
+        if (!pool->foreign) {
+            pool->scope_id = ebb_scope_id(scope);
             footprint_.name_scope(pool->scope_id, pool->id);
+        }
     }
-    return {pool, pool->scope};
+    return {pool, pool->scopes.at(key)};
 }
 
 void Device::retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator)
@@ -68,7 +73,7 @@ void Device::release_pool(MempoolId_t id)
         return;
 
     pools_.erase(id);
-    pool->scope.reset();
+    pool->scopes.clear();
     if (pool->allocator || pool.use_count() > 1)
         retired_.push_back(std::move(pool));
     else
@@ -144,7 +149,7 @@ Device::Target Device::route(cudaStream_t stream)
     std::lock_guard lock(mutex_);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route)
         if (route->pool->uses > 0 && route->filter(stream))
-            return open(route->pool);
+            return open(route->pool, stream);
     return {};
 }
 
@@ -165,20 +170,21 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
 std::vector<void *> Device::restore(const Checkpoint &state)
 {
     Context context = history_.gather(caching::RecordContext::STATE);
-    Target target;
-    {
+    auto target_on = [&](Stream stream) {
         std::lock_guard lock(mutex_);
-        target = open(find_pool(state.pool));
-    }
+        return open(find_pool(state.pool), stream.handle);
+    };
 
     std::vector<void *> freed;
     std::shared_ptr<Checkpoint> present = checkpoint(state.pool);
     for (const auto &block : present->blocks)
         if (free(block.ptr))
             freed.push_back(block.ptr);
-    for (const auto &block : state.blocks)
+    for (const auto &block : state.blocks) {
+        Target target = target_on(block.stream);
         place({block.requested, block.size, block.stream, target.pool, context, block.captured},
               target, block.ptr);
+    }
     return freed;
 }
 

@@ -221,7 +221,8 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
             std::lock_guard lock(mutex_);
             for (const auto &[id, pool] : pools_)
                 if (pool->lent && pool->foreign)
-                    lenders.push_back(open(pool));
+                    for (const auto &[stream, scope] : pool->scopes)
+                        lenders.push_back({pool, scope});
         }
         for (const Target &lender : lenders) {
             if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
