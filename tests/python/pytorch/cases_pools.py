@@ -126,6 +126,22 @@ def test_running_out_takes_no_segment_from_a_foreign_pool(inside):
     assert allocator.segments == registered
 
 
+def test_the_fraction_bounds_a_foreign_pool_and_idle_memory_together():
+    bound = torch.cuda.memory_reserved() + 96 * MIB
+    allow(96 * MIB)
+    torch.cuda.reset_peak_memory_stats()
+    empty(64 * MIB)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(ForeignAllocator().handle)):
+        empty(64 * MIB)
+    for _ in range(2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(1_800_000)
+            empty(24 * MIB)
+    assert torch.cuda.max_memory_reserved() <= bound
+    del pool
+    empty(80 * MIB)
+
+
 def test_no_split_gives_each_block_a_foreign_segment():
     allocator = ForeignAllocator()
     with torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.handle, no_split=True)):

@@ -211,6 +211,7 @@ private:
     std::atomic<bool> has_routes_{false};
     std::atomic<bool> much_deferred_{false};
     std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
+    std::atomic<bool> held_is_capped_{false};
 
     std::mutex capture_gate_; // held over calls that would break a capture, before the lock
 

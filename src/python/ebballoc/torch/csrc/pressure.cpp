@@ -91,9 +91,10 @@ void Device::cap_held(bool capped)
 {
     std::lock_guard lock(limits_mutex_);
     size_t present = sample_pool().limit_bytes;
-    size_t limit =
-        pool_limit_.tighten(present, capped ? std::max<size_t>(allowed_, 1) : EBB_NO_LIMIT);
+    size_t room = std::max<size_t>(remainder(allowed_, footprint_.foreign_bytes()), 1);
+    size_t limit = pool_limit_.tighten(present, capped ? room : EBB_NO_LIMIT);
 
+    held_is_capped_ = capped;
     if (limit == present)
         return;
     if (ebb_status status = ebb_pool_set_limit(heap_.pool, limit); status != EBB_ERR_TIMEOUT)
@@ -112,7 +113,8 @@ void Device::apply_limit()
 
 bool Device::has_room_for_foreign(size_t bytes)
 {
-    return bytes <= remainder(allowed_, footprint_.foreign_bytes() + owner_stats().live_bytes);
+    size_t taken = held_is_capped_ ? sample_pool().held_bytes : owner_stats().live_bytes;
+    return bytes <= remainder(allowed_, footprint_.foreign_bytes() + taken);
 }
 
 size_t Device::largest_request()

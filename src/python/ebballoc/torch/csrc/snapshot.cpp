@@ -99,6 +99,8 @@ void Device::note_foreign(const Event &event)
     history_.record(event, Cause::current());
     if (allowed_ != EBB_NO_LIMIT)
         apply_limit();
+    if (held_is_capped_)
+        cap_held(alone());
 }
 
 void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentInfo> &segments)
