@@ -82,6 +82,31 @@ def test_a_tensor_outlives_its_mem_pool(foreign):
     assert torch.cuda.memory_reserved() == before
 
 
+@pytest.mark.parametrize("foreign", [False, True])
+def test_deleting_a_mem_pool_costs_nothing_unless_it_has_idle_memory(foreign):
+    full, idle = (
+        torch.cuda.MemPool(ForeignAllocator().handle if foreign else None) for _ in range(2)
+    )
+    with torch.cuda.use_mem_pool(full):
+        tensor = empty(16 * MIB)
+    with torch.cuda.use_mem_pool(idle):
+        empty(16 * MIB)
+    empty(64 * MIB)
+    reserved = torch.cuda.memory_reserved()
+    stall()
+    del full
+    assert not torch.cuda.current_stream().query()
+    assert torch.cuda.memory_reserved() == reserved
+
+    with torch.cuda.use_mem_pool(idle):
+        empty(16 * MIB)
+    pool_id = idle.id
+    del idle
+    assert not torch.cuda.memory_snapshot(pool_id)
+    assert torch.cuda.memory_reserved() <= reserved - 16 * MIB
+    del tensor
+
+
 def test_a_foreign_allocator_supplies_its_pool():
     allocator, before = ForeignAllocator(), torch.cuda.memory_reserved()
     torch.cuda.memory._record_memory_history(stacks="python")

@@ -180,6 +180,7 @@ private:
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
     void collect_retired();
+    bool has_idle_memory(MempoolId_t id);
     void apply_limit();
     void cap_held(bool capped);
     bool alone(); // no other owner has a live block

@@ -74,7 +74,8 @@ void Device::release_pool(MempoolId_t id)
 
     pools_.erase(id);
     pool->scopes.clear();
-    if (pool->allocator || pool.use_count() > 1)
+    // A MemPool's destructor goes on to empty_cache, which looks for the pool's memory.
+    if (!pool->for_graphs || pool.use_count() > 1)
         retired_.push_back(std::move(pool));
     else
         footprint_.forget_scope(pool->scope_id);

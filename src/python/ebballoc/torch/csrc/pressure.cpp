@@ -163,6 +163,17 @@ void Device::collect_retired()
             trim(pool->foreign->heap().pool);
 }
 
+// A foreign segment can go back only whole.
+bool Device::has_idle_memory(MempoolId_t id)
+{
+    std::vector<SegmentInfo> all = segments();
+    return std::any_of(all.begin(), all.end(), [&](const SegmentInfo &segment) {
+        size_t idle = segment.total_size - segment.active_size;
+        return segment.owner_private_pool_id == id &&
+               (segment.active_size == 0 || (segment.is_expandable && idle >= chunk_bytes_));
+    });
+}
+
 void Device::empty_cache(MempoolId_t id)
 {
     // A MemPool's destructor comes here at any time, and giving memory back waits for the GPU.
@@ -172,16 +183,21 @@ void Device::empty_cache(MempoolId_t id)
     Cause cause(context);
 
     bool is_foreign = false;
+    bool is_in_use = false;
     {
         std::lock_guard lock(mutex_);
         is_foreign = std::any_of(retired_.begin(), retired_.end(), [&](const auto &pool) {
             return pool->id == id && pool->allocator;
         });
+        is_in_use = pools_.count(id);
     }
     free_deferred();
-    wait_for_all_streams();
+    // Deleting a MemPool that has nothing to give back should cost the rest of the program nothing.
+    bool gives_back = id == kGeneralPool || (!is_in_use && has_idle_memory(id));
+    if (gives_back)
+        wait_for_all_streams();
     collect_retired();
-    if (!is_foreign)
+    if (gives_back && !is_foreign)
         trim(heap_.pool);
 }
 
