@@ -56,6 +56,14 @@ void ebb_bins_remove(struct bins *bins, struct range *range)
         bins->levels &= ~((uint64_t)1 << level);
 }
 
+/* A source gives each rank other addresses, and ranks must choose alike. */
+static bool comes_before(const struct range *a, const struct range *b)
+{
+    if (a->extent->serial != b->extent->serial)
+        return a->extent->serial < b->extent->serial;
+    return a->addr < b->addr;
+}
+
 struct range *ebb_bins_fit(struct bins *bins, size_t bytes, size_t effort)
 {
     struct range *best = NULL;
@@ -71,7 +79,7 @@ struct range *ebb_bins_fit(struct bins *bins, size_t bytes, size_t effort)
             struct range *range = LIST_ITEM(node, struct range, link);
             if (range->bytes >= bytes &&
                 (!best || range->bytes < best->bytes ||
-                 (range->bytes == best->bytes && range->addr < best->addr)))
+                 (range->bytes == best->bytes && comes_before(range, best))))
                 best = range;
         }
     }

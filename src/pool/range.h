@@ -86,6 +86,7 @@ struct extent {
     struct mapping **mappings; /* by granule */
     unsigned granule_shift;
     size_t exposed_count;
+    uint64_t serial; /* in a pool on a source, the order of acquisition; otherwise 0 */
     struct bitmap block_starts;
     struct list link;
 };

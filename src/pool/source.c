@@ -24,7 +24,7 @@ static ebb_status adopt(struct order *order, uintptr_t base, size_t bytes, struc
     *mapping = (struct mapping){.addr = base, .bytes = bytes};
     ebb_extent_set_mapping(extent, mapping, mapping);
     pool->ledger.now.held_bytes += bytes;
-    pool->ledger.now.create_calls++;
+    extent->serial = ++pool->ledger.now.create_calls;
     ebb_ledger_note_held(pool);
     ebb_notify_mapping(pool, EBB_EVENT_MAP, extent, mapping);
     ebb_range_loosen(extent->first);

@@ -131,3 +131,18 @@ Test(source, alignment_holds_whatever_the_lender_gives)
         give(block, stream_a);
     }
 }
+
+Test(source, equal_segments_serve_in_the_order_of_acquisition_whatever_their_addresses)
+{
+    void *low;
+
+    borrow(4 * MIB, false);
+    assert_ok(ebb_alloc(lender.pool, 4 * MIB, stream_a, &low));
+    char *first = take(3 * MIB, stream_a);
+    assert_ok(ebb_free(lender.pool, low, stream_a));
+    char *second = take(3 * MIB + KIB, stream_a);
+    cr_assert_lt(second, first);
+    give(first, stream_a);
+    give(second, stream_a);
+    cr_assert_eq(take(2 * MIB, stream_a), first);
+}
