@@ -2,16 +2,10 @@
 //
 // Each round allocates in the other of two scopes, so its chunks move while the last round's
 // kernel, which has already let its successor start, still reads and writes their old addresses.
+#include "check.h"
+
 #include <ebballoc/inspect.h>
 #include <ebballoc/scope.h>
-
-#include <cstdio>
-#include <cstdlib>
-
-#define CHECK(condition)                                                                           \
-    ((condition)                                                                                   \
-         ? (void)0                                                                                 \
-         : (printf("line %d: not %s; %s\n", __LINE__, #condition, ebb_last_error()), exit(1)))
 
 namespace
 {

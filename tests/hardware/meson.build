@@ -1,5 +1,7 @@
 if get_option('b_sanitize') == 'none'
-  test('dependent-launch', find_program('compile-and-run'),
-    args: [files('dependent_launch.cu'), meson.project_source_root() / 'include', static_lib],
-    kwargs: test_kwargs)
+  foreach name : ['conditional_node', 'dependent_launch']
+    test(name.replace('_', '-'), find_program('compile-and-run'),
+      args: [files(name + '.cu'), meson.project_source_root() / 'include', static_lib],
+      kwargs: test_kwargs)
+  endforeach
 endif
