@@ -48,6 +48,9 @@ EBB_API ebb_status ebb_scope_close(ebb_scope *scope);
 /** The number by which ebb_block_info names the scope. Unique in the pool, and never 0. */
 EBB_API uint64_t ebb_scope_id(const ebb_scope *scope);
 
+/** ebb_pool_trim for the idle chunks of one scope, which may be closed or have ended. */
+EBB_API ebb_status ebb_pool_trim_scope(ebb_pool *pool, uint64_t scope_id);
+
 #ifdef __cplusplus
 }
 #endif

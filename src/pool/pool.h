@@ -313,6 +313,7 @@ struct idle_rule {
     bool ready_only;     /* leave what still has work pending */
     bool by_age;         /* leave what has not idled for the release delay */
     size_t device_bytes; /* if not 0: only device memory, and stop after this much */
+    uint64_t scope_id;   /* if not 0: only this scope */
     const char *tag;     /* if not NULL: only its scopes, and their chunks even in their sleep */
 };
 

@@ -195,10 +195,10 @@ static ebb_status tidy(ebb_pool *pool, bool thoroughly)
     return status;
 }
 
-static ebb_status trim(ebb_pool *pool)
+static ebb_status release_and_wait(ebb_pool *pool, struct idle_rule rule)
 {
     gather_freed(pool);
-    EBB_TRY(ebb_release_idle(pool, (struct idle_rule){0}));
+    EBB_TRY(ebb_release_idle(pool, rule));
     EBB_TRY(ebb_drain_stale(pool));
     return tidy(pool, true);
 }
@@ -222,19 +222,32 @@ static ebb_status await_ending_graphs(ebb_pool *pool)
     return status == EBB_ERR_TIMEOUT ? EBB_OK : status;
 }
 
-ebb_status ebb_pool_trim(ebb_pool *pool)
+static ebb_status trim(ebb_pool *pool, struct idle_rule rule)
 {
     struct driver_guard guard;
 
-    EBB_REQUIRE_POOL(pool);
     if (ebb_streams_driver_gone(&pool->streams))
         return EBB_OK;
     EBB_TRY(await_ending_graphs(pool));
     EBB_TRY(pool_enter_driver(pool, &guard));
-    ebb_status status = trim(pool);
+    ebb_status status = release_and_wait(pool, rule);
     ebb_driver_leave(&guard);
     ebb_source_reap(pool);
     return status;
+}
+
+ebb_status ebb_pool_trim(ebb_pool *pool)
+{
+    EBB_REQUIRE_POOL(pool);
+    return trim(pool, (struct idle_rule){0});
+}
+
+ebb_status ebb_pool_trim_scope(ebb_pool *pool, uint64_t scope_id)
+{
+    EBB_REQUIRE_POOL(pool);
+    if (scope_id == 0)
+        return ebb_fail(EBB_ERR_INVALID, "0 is the id of no scope; ebb_pool_trim trims them all");
+    return trim(pool, (struct idle_rule){.scope_id = scope_id});
 }
 
 static ebb_status maintain(ebb_pool *pool)

@@ -144,8 +144,10 @@ static void use_scopes(void)
     free_block(4, stream_a);
     allocate(5, REQUEST(.bytes = CHUNK, .stream = stream_a, .scope = story.scope,
                         .address = (char *)story.blocks[4] + MIB));
+    uint64_t id = ebb_scope_id(story.scope);
     STEP(ebb_scope_close(story.scope));
     free_block(5, stream_a);
+    STEP(ebb_pool_trim_scope(pool, id));
     options.flags = EBB_SCOPE_HOST;
     STEP(ebb_scope_create(pool, &options, &story.scope));
     allocate(6, REQUEST(.bytes = CHUNK, .stream = stream_a, .scope = story.scope));

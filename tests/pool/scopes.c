@@ -121,6 +121,25 @@ Test(scopes, idle_chunks_pass_between_a_scope_and_the_pool)
     trim_down_to(0);
 }
 
+Test(scopes, one_can_be_trimmed_alone_after_its_work)
+{
+    ebb_scope *scopes[] = {new_scope(0), new_scope(0), NULL};
+    uint64_t id = ebb_scope_id(scopes[0]);
+    char *blocks[COUNT_OF(scopes)];
+
+    rig_delay(stream_a, 50 * MILLISECOND);
+    for (uint32_t i = 0; i < COUNT_OF(scopes); i++)
+        blocks[i] = take_in(scopes[i], CHUNK << i, i);
+    for (uint32_t i = 0; i < COUNT_OF(scopes); i++)
+        give_checked(blocks[i], stream_a, i);
+    assert_ok(ebb_scope_close(scopes[0]));
+    assert_fails(ebb_pool_trim_scope(pool, 0), EBB_ERR_INVALID, "no scope");
+    for (int again = 0; again < 2; again++) {
+        assert_ok(ebb_pool_trim_scope(pool, id));
+        assert_size(stats().held_bytes, ==, 6 * CHUNK);
+    }
+}
+
 Test(scopes, kept_addresses_stay_backed_and_unused_until_the_scope_closes)
 {
     ebb_scope *scope = new_scope(EBB_SCOPE_KEEP_BACKED);

@@ -50,7 +50,8 @@ static void act_trim(struct actor *actor)
 {
     if (pthread_rwlock_trywrlock(&capture_lock) != 0)
         return;
-    POOL(actor, ebb_pool_trim(pool));
+    uint64_t scope_id = one_in(actor, 4) ? ebb_scope_id(actor->scopes[0]) : 0;
+    POOL(actor, scope_id ? ebb_pool_trim_scope(pool, scope_id) : ebb_pool_trim(pool));
     pthread_rwlock_unlock(&capture_lock);
 }
 

@@ -103,7 +103,7 @@ def test_deleting_a_mem_pool_costs_nothing_unless_it_has_idle_memory(foreign):
     pool_id = idle.id
     del idle
     assert not torch.cuda.memory_snapshot(pool_id)
-    assert torch.cuda.memory_reserved() <= reserved - 16 * MIB
+    assert reserved - 64 * MIB < torch.cuda.memory_reserved() <= reserved - 16 * MIB
     del tensor
 
 

@@ -19,9 +19,11 @@ size_t remainder(size_t whole, size_t part)
 }
 
 // After a timeout the pool's thread finishes the work.
-void trim(ebb_pool *pool)
+void trim(ebb_pool *pool, uint64_t scope_id = 0)
 {
-    if (ebb_status status = ebb_pool_trim(pool); status != EBB_OK && status != EBB_ERR_TIMEOUT) {
+    ebb_status status = scope_id ? ebb_pool_trim_scope(pool, scope_id) : ebb_pool_trim(pool);
+
+    if (status != EBB_OK && status != EBB_ERR_TIMEOUT) {
         TORCH_WARN("ebballoc: idle memory was not given back: ", ebb_last_error());
     }
 }
@@ -182,13 +184,12 @@ void Device::empty_cache(MempoolId_t id)
     Context context = history_.gather(caching::RecordContext::ALL);
     Cause cause(context);
 
-    bool is_foreign = false;
+    uint64_t scope_id = 0; // stays so for a foreign pool
     bool is_in_use = false;
     {
         std::lock_guard lock(mutex_);
-        is_foreign = std::any_of(retired_.begin(), retired_.end(), [&](const auto &pool) {
-            return pool->id == id && pool->allocator;
-        });
+        for (const auto &pool : retired_)
+            scope_id = pool->id == id ? pool->scope_id : scope_id;
         is_in_use = pools_.count(id);
     }
     free_deferred();
@@ -197,8 +198,8 @@ void Device::empty_cache(MempoolId_t id)
     if (gives_back)
         wait_for_all_streams();
     collect_retired();
-    if (gives_back && !is_foreign)
-        trim(heap_.pool);
+    if (gives_back && (id == kGeneralPool || scope_id))
+        trim(heap_.pool, scope_id);
 }
 
 void Device::relieve()
