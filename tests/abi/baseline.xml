@@ -65,6 +65,7 @@
     <elf-symbol name='ebb_pool_set_limit' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_stats' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_trim' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_pool_trim_scope' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_walk' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_rendezvous' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_close' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -880,6 +881,11 @@
   <abi-instr address-size='64' path='../src/pool/release.c' language='LANG_C11'>
     <function-decl name='ebb_pool_trim' mangled-name='ebb_pool_trim' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_trim@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_pool_trim_scope' mangled-name='ebb_pool_trim_scope' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_trim_scope@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='9c313c2d' name='scope_id'/>
       <return type-id='11a4b126'/>
     </function-decl>
     <function-decl name='ebb_pool_maintain' mangled-name='ebb_pool_maintain' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_maintain@@EBBALLOC_0.1'>
