@@ -33,7 +33,8 @@ def emulated(tmp_path_factory):
         *("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", '-DEBB_VERSION=""'),
         *("-I", ROOT / "include", "-I", ROOT / "src", "-isystem", found[0], "-idirafter", found[1]),
         *(HERE / "runtime.c", *ROOT.glob("src/base/*.c"), *ROOT.glob("src/emulator/*.c")),
-        *(HERE / "peers.c", ROOT / "src/symmetric/kernel.c", ROOT / "src/driver/guard.c"),
+        *(HERE / "topology.c", HERE / "peers.c"),
+        *(ROOT / "src/symmetric/kernel.c", ROOT / "src/driver/guard.c"),
         *("-Wl,-soname,libcuda.so.1", f"-Wl,--version-script={HERE / 'runtime.map'}"),
         *("-o", folder / "runtime.so"),
     )

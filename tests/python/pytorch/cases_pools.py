@@ -343,6 +343,71 @@ def test_side_streams_and_frees_inside_a_capture():
     assert holds(result, 4)
 
 
+@pytest.fixture
+def reuse_after_joins():
+    configure = torch._C._accelerator_setAllocatorSettings
+    configure("graph_capture_record_stream_reuse:True")
+    yield
+    configure("graph_capture_record_stream_reuse:False")
+
+
+def read_on(branch, tensor):
+    branch.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(branch):
+        torch.cuda._sleep(18_000_000)
+        copy = tensor.clone()
+    tensor.record_stream(branch)
+    return copy
+
+
+def test_a_capture_reuses_a_block_once_it_has_joined_every_reader(reuse_after_joins):
+    source, other = filled(MIB, 4), filled(MIB, 5)
+    branches = [torch.cuda.Stream() for _ in range(3)]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        main, staged = torch.cuda.current_stream(), source.clone()
+        copies = [read_on(branch, staged) for branch in branches]
+        address = staged.data_ptr()
+        del staged
+        later = [other.clone()]
+        main.wait_stream(branches[0])
+        branches[1].wait_stream(branches[2])
+        later.append(other.clone())
+        main.wait_stream(branches[1])
+        later.append(other.clone())
+    assert [tensor.data_ptr() == address for tensor in later] == [False, False, True]
+    graph.replay()
+    assert all(holds(copy, 4) for copy in copies)
+    assert all(holds(tensor, 5) for tensor in later)
+
+
+def test_blocks_that_no_join_freed_go_back_after_the_capture(reuse_after_joins):
+    source, branch, outsider = filled(MIB, 4), torch.cuda.Stream(), torch.cuda.Stream()
+    before = ebballoc.stats().live
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        staged = [source.clone() for _ in range(3)]
+        copies = [read_on(branch, tensor) for tensor in staged]
+        staged[1].record_stream(outsider)
+        freed = {staged.pop().data_ptr(), staged.pop().data_ptr()}
+        assert empty(MIB).data_ptr() not in freed
+        torch.cuda.current_stream().wait_stream(branch)
+    graph.replay()
+    assert all(holds(copy, 4) for copy in copies)
+
+    # The mark from inside the capture still counts.
+    with torch.cuda.stream(branch):
+        stall()
+        late = staged[0].clone()
+    del graph, staged, copies
+    overwrite = [filled(MIB, 9) for _ in range(8)]
+    torch.cuda.synchronize()
+    assert holds(late, 4)
+    del late, overwrite
+    torch.cuda.empty_cache()
+    assert ebballoc.stats().live <= before
+
+
 def test_a_capture_survives_housekeeping_and_running_out():
     source, doomed = filled(MIB, 2), [torch.cuda.MemPool()]
     graph = torch.cuda.CUDAGraph()

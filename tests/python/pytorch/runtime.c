@@ -175,12 +175,6 @@ FORWARD(cudaStreamGetCaptureInfo,
         (cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id,
          cudaGraph_t *graph, const cudaGraphNode_t **nodes, size_t *count),
         capture_info(stream, (int *)status, (uint64_t *)id, graph, NULL, NULL))
-#else
-FORWARD(cudaStreamGetCaptureInfo,
-        (cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id,
-         cudaGraph_t *graph, const cudaGraphNode_t **nodes, const cudaGraphEdgeData **edges,
-         size_t *count),
-        capture_info(stream, (int *)status, (uint64_t *)id, graph, NULL, NULL))
 #endif
 FORWARD(cudaThreadExchangeStreamCaptureMode, (enum cudaStreamCaptureMode *mode),
         exchange_capture_mode((int *)mode))

@@ -35,14 +35,6 @@ size_t block_size(size_t bytes)
     return round_up(bytes, kMinBlockSize);
 }
 
-void warn_unless_freed(ebb_status status)
-{
-    // A deleter must not throw.
-    if (status == EBB_OK)
-        return;
-    TORCH_WARN_ONCE("ebballoc: a block could not be freed: ", ebb_last_error());
-}
-
 } // namespace
 
 Device::Device(c10::DeviceIndex index, History &history, OomObservers &observers)
@@ -125,6 +117,10 @@ void *Device::allocate(size_t bytes, Stream stream, void *address)
     Target target = routed ? route(stream.handle) : Target{};
     Block block{bytes, size, stream, target.pool, history_.gather(RecordContext::STATE)};
     block.captured = target.pool && stream.capturing();
+    if (target.joins && block.captured && stream.lasting) {
+        block.joins = target.joins;
+        block.joins->free_joined(stream.handle);
+    }
     return place(std::move(block), target, address);
 }
 
@@ -227,6 +223,8 @@ void Device::give_back(void *ptr, Block &block)
         if (reader.lasting && reader.handle != stream && !reader.capturing())
             warn_unless_freed(ebb_use_on(heap.pool, ptr, reader.handle));
     }
+    if (block.joins && block.joins->take_free(ptr))
+        return;
     // An external stream is known to exist, and to be the same one, only while it is current.
     if (block.stream.lasting ||
         (stream != cudaStreamPerThread && stream == current_stream().handle)) {
@@ -290,8 +288,11 @@ void Device::record_stream(void *ptr, c10::cuda::CUDAStream stream)
     if (stream.device_index() != index_) {
         check(ebb_use_on_peer(heap.pool, ptr, stream.device_index(), stream.stream()));
     } else if (stream.stream() != block->stream.handle) {
-        heap.introduce(Stream::of(stream));
-        check(ebb_use_on(heap.pool, ptr, stream.stream()));
+        Stream user = Stream::of(stream);
+        heap.introduce(user);
+        if (!block->joins || !user.lasting ||
+            !block->joins->take_use(heap.pool, ptr, block->stream.handle, user.handle))
+            check(ebb_use_on(heap.pool, ptr, user.handle));
     }
 }
 

@@ -126,6 +126,28 @@ public:
 #endif
 };
 
+// CUDA 13 gave the plain names to the calls that know of edges.
+inline cudaError_t get_last_nodes(cudaStream_t stream, cudaStreamCaptureStatus *status,
+                                  const cudaGraphNode_t **nodes, size_t *count)
+{
+    const cudaGraphEdgeData *edges = nullptr;
+#if CUDART_VERSION >= 13000
+    return cudaStreamGetCaptureInfo(stream, status, nullptr, nullptr, nodes, &edges, count);
+#else
+    return cudaStreamGetCaptureInfo_v3(stream, status, nullptr, nullptr, nodes, &edges, count);
+#endif
+}
+
+inline cudaError_t get_dependencies(cudaGraphNode_t node, cudaGraphNode_t *nodes,
+                                    cudaGraphEdgeData *edges, size_t *count)
+{
+#if CUDART_VERSION >= 13000
+    return cudaGraphNodeGetDependencies(node, nodes, edges, count);
+#else
+    return cudaGraphNodeGetDependencies_v2(node, nodes, edges, count);
+#endif
+}
+
 inline caching::AllocatorConfigInfo describe_settings()
 {
     using CudaSettings = caching::CUDAAllocatorConfig;

@@ -6,6 +6,7 @@
 
 #include "foreign.h"
 #include "history.h"
+#include "joins.h"
 #include "lock.h"
 #include "statistics.h"
 
@@ -42,6 +43,7 @@ struct Block {
     std::shared_ptr<PrivatePool> pool; // null in the general pool
     Context context;
     bool captured = false;
+    std::shared_ptr<Joins> joins = nullptr; // of its capture, if that has them
 
     MempoolId_t pool_id() const { return pool ? pool->id : kGeneralPool; }
 };
@@ -146,6 +148,7 @@ private:
     struct Target {
         std::shared_ptr<PrivatePool> pool;
         std::shared_ptr<ebb_scope> scope;
+        std::shared_ptr<Joins> joins = nullptr;
     };
 
     struct Route {
@@ -153,6 +156,7 @@ private:
         std::function<bool(cudaStream_t)> filter;
         std::thread::id thread;
         bool for_capture;
+        std::shared_ptr<Joins> joins;
     };
 
     struct Deferred {
@@ -187,8 +191,9 @@ private:
     ebb_owner_stats owner_stats() const;
     void wait_for_all_streams();
 
-    // pools.cpp; all but the first two need the lock
+    // pools.cpp; all but the first three need the lock
     bool capture_is_open();
+    void close_joins(MempoolId_t id);
     Target route(cudaStream_t stream);
     Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);

@@ -14,6 +14,14 @@ inline void check(ebb_status status)
     TORCH_CHECK(status == EBB_OK, "ebballoc: ", ebb_last_error());
 }
 
+inline void warn_unless_freed(ebb_status status)
+{
+    // A deleter must not throw.
+    if (status == EBB_OK)
+        return;
+    TORCH_WARN_ONCE("ebballoc: a block could not be freed: ", ebb_last_error());
+}
+
 // A struct of the C API, zeroed and with its size filled in.
 template <typename Struct>
 Struct sized()

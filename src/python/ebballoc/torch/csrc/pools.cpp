@@ -67,6 +67,9 @@ void Device::release_pool(MempoolId_t id)
 {
     if (in_forked_child)
         return;
+    // A capture that fails may never end its route.
+    if (pool_uses(id) == 1)
+        close_joins(id);
     std::lock_guard lock(mutex_);
     std::shared_ptr<PrivatePool> pool = find_pool(id);
     if (--pool->uses > 0)
@@ -109,13 +112,15 @@ void Device::begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filte
     // take the calling thread or its stream.
     Stream stream = current_stream();
     bool for_capture = stream.capturing() || !filter(stream.handle);
+    bool follows_joins =
+        for_capture && caching::CUDAAllocatorConfig::graph_capture_record_stream_reuse();
 
     std::unique_lock gate(capture_gate_, std::defer_lock);
     if (for_capture)
         gate.lock();
     std::lock_guard lock(mutex_);
-    routes_.push_back(
-        {use_pool(id, true), std::move(filter), std::this_thread::get_id(), for_capture});
+    routes_.push_back({use_pool(id, true), std::move(filter), std::this_thread::get_id(),
+                       for_capture, follows_joins ? std::make_shared<Joins>() : nullptr});
     has_routes_ = true;
 }
 
@@ -129,8 +134,19 @@ bool Device::capture_is_open()
     });
 }
 
+void Device::close_joins(MempoolId_t id)
+{
+    std::unique_lock lock(mutex_);
+    std::vector<Route> routes = routes_;
+    lock.unlock();
+    for (const Route &route : routes)
+        if (route.joins && route.pool->id == id)
+            route.joins->close();
+}
+
 void Device::end_route(MempoolId_t id)
 {
+    close_joins(id);
     std::lock_guard lock(mutex_);
     auto to_pool = [&](const Route &route) { return route.pool->id == id; };
     auto mine = [&](const Route &route) {
@@ -148,9 +164,13 @@ void Device::end_route(MempoolId_t id)
 Device::Target Device::route(cudaStream_t stream)
 {
     std::lock_guard lock(mutex_);
-    for (auto route = routes_.rbegin(); route != routes_.rend(); ++route)
-        if (route->pool->uses > 0 && route->filter(stream))
-            return open(route->pool, stream);
+    for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
+        if (route->pool->uses > 0 && route->filter(stream)) {
+            Target target = open(route->pool, stream);
+            target.joins = route->joins;
+            return target;
+        }
+    }
     return {};
 }
 
