@@ -382,30 +382,28 @@ def test_a_capture_reuses_a_block_once_it_has_joined_every_reader(reuse_after_jo
 
 
 def test_blocks_that_no_join_freed_go_back_after_the_capture(reuse_after_joins):
-    source, branch, outsider = filled(MIB, 4), torch.cuda.Stream(), torch.cuda.Stream()
-    before = ebballoc.stats().live
+    source, pool = filled(MIB, 4), torch.cuda.MemPool()
+    main, branch, outsider = (torch.cuda.Stream() for _ in range(3))
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, pool=pool.id, stream=main):
         staged = [source.clone() for _ in range(3)]
         copies = [read_on(branch, tensor) for tensor in staged]
         staged[1].record_stream(outsider)
         freed = {staged.pop().data_ptr(), staged.pop().data_ptr()}
         assert empty(MIB).data_ptr() not in freed
-        torch.cuda.current_stream().wait_stream(branch)
+        main.wait_stream(branch)
     graph.replay()
     assert all(holds(copy, 4) for copy in copies)
 
     # The mark from inside the capture still counts.
     with torch.cuda.stream(branch):
         stall()
-        late = staged[0].clone()
-    del graph, staged, copies
-    overwrite = [filled(MIB, 9) for _ in range(8)]
-    torch.cuda.synchronize()
-    assert holds(late, 4)
-    del late, overwrite
-    torch.cuda.empty_cache()
-    assert ebballoc.stats().live <= before
+    with torch.cuda.stream(main), torch.cuda.use_mem_pool(pool):
+        address = staged.pop().data_ptr()
+        later = [empty(MIB) for _ in range(8)]
+    assert address not in [tensor.data_ptr() for tensor in later]
+    del later, copies
+    assert ebballoc.stats().live == torch.cuda.memory_allocated()
 
 
 def test_a_capture_survives_housekeeping_and_running_out():
