@@ -126,6 +126,7 @@ struct space {
     bool contested;      /* it last grew beside chunks that only other streams could take */
     size_t hemmed_in;    /* how often a buffer that is still growing met a block under a chunk */
     size_t last_reach;   /* live bytes with the latest such buffer */
+    size_t patience;     /* its size, less that of the lesser misses since */
     struct bins **homes; /* by stream index; NULL where a stream has had nothing */
     size_t home_count;
     struct bins ready;

@@ -73,8 +73,15 @@ static bool has_outgrown(const struct order *order, struct space *space)
     struct bins *bins = space_bins(space, order->home);
     size_t chunk = order->pool->ledger.now.chunk_bytes;
 
-    if (order->mending || space->whole_only || order->span < HEADROOM_FROM_CHUNKS * chunk)
+    if (order->mending || space->whole_only)
         return false;
+    if (order->span < HEADROOM_FROM_CHUNKS * chunk) {
+        /* Once other misses have cost more than a move of the buffer, it has stopped growing. */
+        space->patience -= min_size(space->patience, order->span);
+        if (!space->patience)
+            space->hemmed_in = 0;
+        return false;
+    }
     const struct range *old = bins ? ebb_bins_fit(bins, order->span - order->span / 16, 1) : NULL;
     size_t reach = order->pool->ledger.now.live_bytes + order->span;
     /* The same reach again is a loop, not growth. */
@@ -83,6 +90,7 @@ static bool has_outgrown(const struct order *order, struct space *space)
     else if (is_under_a_chunk(old->prev, chunk) || is_under_a_chunk(old->next, chunk))
         space->hemmed_in++;
     space->last_reach = reach;
+    space->patience = order->span;
     return old != NULL;
 }
 

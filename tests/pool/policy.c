@@ -203,11 +203,13 @@ Test(policy, survivors_keep_out_of_the_way_of_growing_buffers)
     }
 }
 
-Test(policy, medium_blocks_share_addresses_with_large_ones_again_once_nothing_grows)
+/* The maps that a warm loop of medium blocks and a large one makes, after a buffer has grown. */
+static uint64_t maps_after_growth(size_t large_bytes)
 {
-    char *block = take(100 * MIB, stream_a);
     uint64_t warm_maps = 0;
 
+    restart(EMULATOR(), NULL);
+    char *block = take(100 * MIB, stream_a);
     for (size_t bytes = 102 * MIB; bytes <= 400 * MIB; bytes += 2 * MIB + 4 * KIB) {
         char *larger = take(bytes, stream_a);
 
@@ -215,18 +217,25 @@ Test(policy, medium_blocks_share_addresses_with_large_ones_again_once_nothing_gr
         give(block, stream_a);
         block = larger;
     }
-    for (int step = 0; step < 20; step++) {
+    assert_ok(ebb_pool_trim(pool));
+    for (int step = 0; step < 30; step++) {
         char *medium[4];
 
         for (size_t i = 0; i < COUNT_OF(medium); i++)
             medium[i] = take(5 * MIB, stream_a);
         for (size_t i = 0; i < COUNT_OF(medium); i++)
             give(medium[i], stream_a);
-        churn(400 * MIB, stream_a);
-        if (step == 9)
+        churn(large_bytes, stream_a);
+        if (step == 19)
             warm_maps = stats().map_calls;
     }
-    assert_size(stats().map_calls, ==, warm_maps);
+    return stats().map_calls - warm_maps;
+}
+
+Test(policy, medium_blocks_share_addresses_with_large_ones_again_once_nothing_grows)
+{
+    assert_size(maps_after_growth(400 * MIB), ==, 0);
+    assert_size(maps_after_growth(48 * MIB), ==, 0);
 }
 
 static atomic_bool releasing;
