@@ -167,6 +167,17 @@ def test_the_fraction_bounds_a_foreign_pool_and_idle_memory_together():
     empty(80 * MIB)
 
 
+def test_places_in_a_foreign_pool_do_not_depend_on_idle_memory_under_a_fraction():
+    allocator = ForeignAllocator()
+    allow(100 * MIB)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator.handle)):
+        empty(20 * MIB)
+    empty(80 * MIB)
+    with torch.cuda.use_mem_pool(pool):
+        empty(MIB)
+    assert list(allocator.segments.values()) == [20 * MIB, 2 * MIB]
+
+
 def test_no_split_gives_each_block_a_foreign_segment():
     allocator = ForeignAllocator()
     with torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.handle, no_split=True)):

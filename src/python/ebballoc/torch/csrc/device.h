@@ -120,7 +120,7 @@ public:
     double fraction();
     void set_fraction(double fraction);
     size_t largest_request();
-    bool has_room_for_foreign(size_t bytes);
+    bool make_room_for_foreign(size_t bytes);
 
     // pools.cpp
     void retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator);

@@ -76,7 +76,7 @@ ebb_status ForeignHeap::allocate(const ebb_request &request, bool may_grow, void
 
 void *ForeignHeap::acquire(size_t bytes, cudaStream_t stream)
 {
-    if (!device_.has_room_for_foreign(bytes))
+    if (!device_.make_room_for_foreign(bytes))
         return nullptr;
 
     void *ptr = nullptr;

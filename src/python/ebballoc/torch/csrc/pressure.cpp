@@ -113,10 +113,21 @@ void Device::apply_limit()
     check(ebb_owner_set_limit(heap_.owner, owner_limit_.tighten(owner_stats().limit_bytes, bound)));
 }
 
-bool Device::has_room_for_foreign(size_t bytes)
+// Idle chunks make way at once. A refusal would put the block in another segment, and on some ranks
+// only, as they differ in what idles.
+bool Device::make_room_for_foreign(size_t bytes)
 {
-    size_t taken = held_is_capped_ ? sample_pool().held_bytes : owner_stats().live_bytes;
-    return bytes <= remainder(allowed_, footprint_.foreign_bytes() + taken);
+    auto fits_beside = [&](size_t taken) {
+        return bytes <= remainder(allowed_, footprint_.foreign_bytes() + taken);
+    };
+
+    if (!fits_beside(owner_stats().live_bytes))
+        return false;
+    if (!held_is_capped_ || fits_beside(sample_pool().held_bytes))
+        return true;
+    if (!current_stream().capturing())
+        trim(heap_.pool);
+    return fits_beside(sample_pool().held_bytes);
 }
 
 size_t Device::largest_request()
