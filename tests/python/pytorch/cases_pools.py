@@ -167,6 +167,16 @@ def test_the_fraction_bounds_a_foreign_pool_and_idle_memory_together():
     empty(80 * MIB)
 
 
+def test_an_nccl_mem_pool_may_fill_the_fraction_and_leaves_it_in_force():
+    allow(100 * MIB)
+    limit = ebballoc.stats().limit
+    with torch.cuda.use_mem_pool(pool := ebballoc.torch.nccl_mem_pool()):
+        tensors = [empty(30 * MIB) for _ in range(3)]
+    assert ebballoc.stats().limit == limit
+    del tensors, pool
+    assert ebballoc.stats().limit == limit
+
+
 def test_places_in_a_foreign_pool_do_not_depend_on_idle_memory_under_a_fraction():
     allocator = ForeignAllocator()
     allow(100 * MIB)

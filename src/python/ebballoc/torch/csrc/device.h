@@ -186,7 +186,8 @@ private:
     void collect_retired();
     bool has_idle_memory(MempoolId_t id);
     void apply_limit();
-    void cap_held(bool capped);
+    // With no value, it only brings the cap up to date.
+    void cap_held(std::optional<bool> capped);
     bool alone(); // no other owner has a live block
     ebb_owner_stats owner_stats() const;
     void wait_for_all_streams();
@@ -218,6 +219,7 @@ private:
     std::atomic<bool> much_deferred_{false};
     std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
     std::atomic<bool> held_is_capped_{false};
+    std::atomic<size_t> unheld_bytes_{0}; // of foreign segments that do not lie in our own pool
 
     std::mutex capture_gate_; // held over calls that would break a capture, before the lock
 

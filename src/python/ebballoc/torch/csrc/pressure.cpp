@@ -89,14 +89,14 @@ bool Device::alone()
 // The fraction is meant to bound what PyTorch takes from the card. An owner's limit bounds only its
 // live bytes, and the pool's would bind other frameworks too, so that is used until one of them
 // needs the room.
-void Device::cap_held(bool capped)
+void Device::cap_held(std::optional<bool> capped)
 {
     std::lock_guard lock(limits_mutex_);
+    held_is_capped_ = capped.value_or(held_is_capped_);
     size_t present = sample_pool().limit_bytes;
-    size_t room = std::max<size_t>(remainder(allowed_, footprint_.foreign_bytes()), 1);
-    size_t limit = pool_limit_.tighten(present, capped ? room : EBB_NO_LIMIT);
+    size_t room = std::max<size_t>(remainder(allowed_, unheld_bytes_), 1);
+    size_t limit = pool_limit_.tighten(present, held_is_capped_ ? room : EBB_NO_LIMIT);
 
-    held_is_capped_ = capped;
     if (limit == present)
         return;
     if (ebb_status status = ebb_pool_set_limit(heap_.pool, limit); status != EBB_ERR_TIMEOUT)
@@ -117,17 +117,15 @@ void Device::apply_limit()
 // only, as they differ in what idles.
 bool Device::make_room_for_foreign(size_t bytes)
 {
-    auto fits_beside = [&](size_t taken) {
-        return bytes <= remainder(allowed_, footprint_.foreign_bytes() + taken);
-    };
+    auto fits_beside = [&](size_t taken) { return bytes <= remainder(allowed_, taken); };
 
-    if (!fits_beside(owner_stats().live_bytes))
+    if (!fits_beside(footprint_.foreign_bytes() + owner_stats().live_bytes))
         return false;
-    if (!held_is_capped_ || fits_beside(sample_pool().held_bytes))
+    if (!held_is_capped_ || fits_beside(unheld_bytes_ + sample_pool().held_bytes))
         return true;
     if (!current_stream().capturing())
         trim(heap_.pool);
-    return fits_beside(sample_pool().held_bytes);
+    return fits_beside(unheld_bytes_ + sample_pool().held_bytes);
 }
 
 size_t Device::largest_request()

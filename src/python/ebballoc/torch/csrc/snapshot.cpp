@@ -92,15 +92,23 @@ void Device::note_mapping(const ebb_event &event)
 
 void Device::note_foreign(const Event &event)
 {
-    if (event.action == TraceEntry::SEGMENT_ALLOC)
+    // The segments of nccl_mem_pool are blocks of our own pool, and so count as held already.
+    auto info = sized<ebb_block_info>();
+    bool is_held = ebb_lookup(heap_.pool, reinterpret_cast<void *>(event.address), &info) == EBB_OK;
+    size_t unheld = is_held ? 0 : event.bytes;
+
+    if (event.action == TraceEntry::SEGMENT_ALLOC) {
         footprint_.add_foreign(event.pool, event.bytes);
-    else
+        unheld_bytes_ += unheld;
+    } else {
         footprint_.remove_foreign(event.pool, event.bytes);
+        unheld_bytes_ -= unheld;
+    }
     history_.record(event, Cause::current());
     if (allowed_ != EBB_NO_LIMIT)
         apply_limit();
     if (held_is_capped_)
-        cap_held(alone());
+        cap_held(std::nullopt);
 }
 
 void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentInfo> &segments)
