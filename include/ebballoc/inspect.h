@@ -37,7 +37,7 @@ typedef struct ebb_stats {
     uint64_t moved_chunks;
     uint64_t stream_waits; /* times that a stream was made to wait for another */
     uint64_t host_waits;   /* times that a caller waited for the GPU */
-    size_t small_bytes;    /* backed addresses among those for blocks of up to 1 MiB */
+    size_t small_bytes;    /* backed addresses among those for small blocks, mostly up to 1 MiB */
     uint64_t growth_ns;    /* time that requests have spent in the driver and waiting */
 } ebb_stats;
 
@@ -88,7 +88,7 @@ enum ebb_block_flags {
     EBB_BLOCK_CONTIGUOUS = 1 << 1,
     EBB_BLOCK_HOST = 1 << 2, /* may lie in host memory, wholly or in part */
     EBB_BLOCK_ASLEEP = 1 << 3,
-    EBB_BLOCK_SMALL = 1 << 4, /* among the addresses for blocks of up to 1 MiB */
+    EBB_BLOCK_SMALL = 1 << 4, /* among the addresses for small blocks, mostly up to 1 MiB */
 };
 
 typedef struct ebb_block_info {

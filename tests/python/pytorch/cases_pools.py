@@ -481,3 +481,16 @@ def test_a_checkpoint_restores_blocks_at_their_addresses():
     torch._C._cuda_cudaCachingAllocator_raw_delete(address)
     assert live_blocks(pool) == set()
     del later
+
+
+def test_a_checkpoint_restores_a_block_that_another_streams_segment_lent():
+    allow(50 * MIB)
+    pool = torch.cuda.MemPool(ForeignAllocator().handle, use_on_oom=True)
+    with torch.cuda.use_mem_pool(pool), torch.cuda.stream(torch.cuda.Stream()):
+        empty(40 * MIB)
+    tensor = empty(30 * MIB)
+    address, state = tensor.data_ptr(), torch._C._cuda_getCheckpointState(0, pool.id)
+    del tensor
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert live_blocks(pool.id) == {address}
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)

@@ -180,6 +180,7 @@ private:
     void free_deferred();
 
     // pressure.cpp
+    std::vector<Target> foreign_targets(const PrivatePool *only);
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();

@@ -227,13 +227,32 @@ void Device::relieve()
     collect_retired();
 }
 
+// The scopes of one foreign pool, or else of all that lend.
+std::vector<Device::Target> Device::foreign_targets(const PrivatePool *only)
+{
+    std::vector<Target> targets;
+
+    std::lock_guard lock(mutex_);
+    for (const auto &[id, pool] : pools_)
+        if (pool->foreign && (only ? pool.get() == only : pool->lent))
+            for (const auto &[stream, scope] : pool->scopes)
+                targets.push_back({pool, scope});
+    return targets;
+}
+
 // Tries what the pool could not know of. Sets the block's pool if another one lends the memory.
 void *Device::recover(Block &block, const Target &target, void *address, ebb_status status)
 {
+    void *ptr = nullptr;
+
+    // In a foreign pool, a given address may lie in the segments of another stream.
+    if (status == EBB_ERR_FOREIGN_POINTER && target.pool)
+        for (const Target &other : foreign_targets(target.pool.get()))
+            if (request(block, other, address, false, &ptr) == EBB_OK)
+                return ptr;
     if (status != EBB_ERR_NO_MEMORY && status != EBB_ERR_OVERFLOW && status != EBB_ERR_TIMEOUT)
         check(status);
     std::string explanation = ebb_last_error();
-    void *ptr = nullptr;
 
     if (target.pool && target.pool->foreign) {
         // A foreign allocator can use our idle chunks only once the driver has them.
@@ -244,15 +263,7 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
             return ptr;
     } else if (!target.pool && !address) {
         // The idle chunks of a plain MemPool serve everyone anyway.
-        std::vector<Target> lenders;
-        {
-            std::lock_guard lock(mutex_);
-            for (const auto &[id, pool] : pools_)
-                if (pool->lent && pool->foreign)
-                    for (const auto &[stream, scope] : pool->scopes)
-                        lenders.push_back({pool, scope});
-        }
-        for (const Target &lender : lenders) {
+        for (const Target &lender : foreign_targets(nullptr)) {
             if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
                 block.pool = lender.pool;
                 return ptr;
