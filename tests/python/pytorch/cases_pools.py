@@ -177,6 +177,15 @@ def test_an_nccl_mem_pool_may_fill_the_fraction_and_leaves_it_in_force():
     assert ebballoc.stats().limit == limit
 
 
+def test_an_nccl_mem_pool_counts_once():
+    with torch.cuda.use_mem_pool(pool := ebballoc.torch.nccl_mem_pool()):
+        tensors = [empty(30 * MIB) for _ in range(3)]
+    segments = torch.cuda.memory_snapshot()
+    assert torch.cuda.memory_reserved() == ebballoc.stats().held
+    assert sum(segment["total_size"] for segment in segments) == ebballoc.stats().held
+    assert live_blocks(pool.id) == {tensor.data_ptr() for tensor in tensors}
+
+
 def test_places_in_a_foreign_pool_do_not_depend_on_idle_memory_under_a_fraction():
     allocator = ForeignAllocator()
     allow(100 * MIB)

@@ -220,7 +220,6 @@ private:
     std::atomic<bool> much_deferred_{false};
     std::atomic<size_t> allowed_{EBB_NO_LIMIT}; // by set_per_process_memory_fraction
     std::atomic<bool> held_is_capped_{false};
-    std::atomic<size_t> unheld_bytes_{0}; // of foreign segments that do not lie in our own pool
 
     std::mutex capture_gate_; // held over calls that would break a capture, before the lock
 

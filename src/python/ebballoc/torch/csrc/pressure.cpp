@@ -94,7 +94,7 @@ void Device::cap_held(std::optional<bool> capped)
     std::lock_guard lock(limits_mutex_);
     held_is_capped_ = capped.value_or(held_is_capped_);
     size_t present = sample_pool().limit_bytes;
-    size_t room = std::max<size_t>(remainder(allowed_, unheld_bytes_), 1);
+    size_t room = std::max<size_t>(remainder(allowed_, footprint_.unheld_bytes()), 1);
     size_t limit = pool_limit_.tighten(present, held_is_capped_ ? room : EBB_NO_LIMIT);
 
     if (limit == present)
@@ -121,11 +121,11 @@ bool Device::make_room_for_foreign(size_t bytes)
 
     if (!fits_beside(footprint_.foreign_bytes() + owner_stats().live_bytes))
         return false;
-    if (!held_is_capped_ || fits_beside(unheld_bytes_ + sample_pool().held_bytes))
+    if (!held_is_capped_ || fits_beside(footprint_.unheld_bytes() + sample_pool().held_bytes))
         return true;
     if (!current_stream().capturing())
         trim(heap_.pool);
-    return fits_beside(unheld_bytes_ + sample_pool().held_bytes);
+    return fits_beside(footprint_.unheld_bytes() + sample_pool().held_bytes);
 }
 
 size_t Device::largest_request()

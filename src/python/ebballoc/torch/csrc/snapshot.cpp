@@ -95,15 +95,11 @@ void Device::note_foreign(const Event &event)
     // The segments of nccl_mem_pool are blocks of our own pool, and so count as held already.
     auto info = sized<ebb_block_info>();
     bool is_held = ebb_lookup(heap_.pool, reinterpret_cast<void *>(event.address), &info) == EBB_OK;
-    size_t unheld = is_held ? 0 : event.bytes;
 
-    if (event.action == TraceEntry::SEGMENT_ALLOC) {
-        footprint_.add_foreign(event.pool, event.bytes);
-        unheld_bytes_ += unheld;
-    } else {
-        footprint_.remove_foreign(event.pool, event.bytes);
-        unheld_bytes_ -= unheld;
-    }
+    if (event.action == TraceEntry::SEGMENT_ALLOC)
+        footprint_.add_foreign(event.pool, event.bytes, is_held);
+    else
+        footprint_.remove_foreign(event.pool, event.bytes, is_held);
     history_.record(event, Cause::current());
     if (allowed_ != EBB_NO_LIMIT)
         apply_limit();
@@ -116,9 +112,15 @@ void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentI
     std::vector<ebb_block_info> ranges = walk(pool);
     const ebb_block_info *previous = nullptr;
 
+    // A block that is a foreign pool's segment has been described as that.
+    std::unordered_set<uintptr_t> described;
+    for (const SegmentInfo &segment : segments)
+        described.insert(segment.address);
+
     std::lock_guard lock(mutex_);
     for (const ebb_block_info &range : ranges) {
-        if (range.flags & EBB_BLOCK_ASLEEP)
+        if (range.flags & EBB_BLOCK_ASLEEP ||
+            described.count(reinterpret_cast<uintptr_t>(range.base)))
             continue;
         if (!previous || !continues(*previous, range)) {
             SegmentInfo &fresh = segments.emplace_back();
@@ -169,9 +171,9 @@ std::vector<SegmentInfo> Device::segments()
     }
 
     std::vector<SegmentInfo> segments;
-    describe(heap_.pool, nullptr, segments);
     for (const auto &pool : foreign)
         describe(pool->foreign->heap().pool, pool->foreign.get(), segments);
+    describe(heap_.pool, nullptr, segments);
     std::sort(segments.begin(), segments.end(),
               [](const auto &a, const auto &b) { return a.address < b.address; });
     return segments;

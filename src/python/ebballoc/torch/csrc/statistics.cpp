@@ -101,6 +101,12 @@ size_t Footprint::foreign_bytes()
     return foreign_;
 }
 
+size_t Footprint::unheld_bytes()
+{
+    std::lock_guard lock(mutex_);
+    return unheld_;
+}
+
 void Footprint::name_scope(uint64_t scope, MempoolId_t pool)
 {
     std::lock_guard lock(mutex_);
@@ -125,7 +131,7 @@ void Footprint::update_reserved()
 {
     size_t small = std::min(small_, held_);
 
-    total_ = held_ + foreign_;
+    total_ = held_ + unheld_;
     move_to(reserved_[kAll], total_);
     move_to(reserved_[kSmall], small);
     move_to(reserved_[kLarge], total_ - small);
@@ -165,20 +171,22 @@ void Footprint::sample(const ebb_stats &stats)
     update_reserved();
 }
 
-void Footprint::add_foreign(MempoolId_t pool, size_t bytes)
+void Footprint::add_foreign(MempoolId_t pool, size_t bytes, bool is_held)
 {
     std::lock_guard lock(mutex_);
     foreign_ += bytes;
+    unheld_ += is_held ? 0 : bytes;
     acquired_++;
     increase_large(segments_, 1);
     increase_large(by_pool_[pool], bytes);
     update_reserved();
 }
 
-void Footprint::remove_foreign(MempoolId_t pool, size_t bytes)
+void Footprint::remove_foreign(MempoolId_t pool, size_t bytes, bool is_held)
 {
     std::lock_guard lock(mutex_);
     foreign_ -= bytes;
+    unheld_ -= is_held ? 0 : bytes;
     released_++;
     decrease_large(segments_, 1);
     decrease_large(by_pool_[pool], bytes);

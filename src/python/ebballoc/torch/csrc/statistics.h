@@ -88,6 +88,7 @@ class Footprint
 public:
     size_t bytes() const { return total_.load(std::memory_order_relaxed); }
     size_t foreign_bytes();
+    size_t unheld_bytes(); // of foreign segments that do not lie in our own pool
 
     void name_scope(uint64_t scope, MempoolId_t pool);
     void forget_scope(uint64_t scope);
@@ -96,8 +97,8 @@ public:
     // Takes in a map or an unmap.
     void note(const ebb_event &event);
     void sample(const ebb_stats &stats);
-    void add_foreign(MempoolId_t pool, size_t bytes);
-    void remove_foreign(MempoolId_t pool, size_t bytes);
+    void add_foreign(MempoolId_t pool, size_t bytes, bool is_held);
+    void remove_foreign(MempoolId_t pool, size_t bytes, bool is_held);
 
     void copy_to(DeviceStats &stats);
     void reset_peaks();
@@ -118,6 +119,7 @@ private:
     size_t held_ = 0;
     size_t small_ = 0;
     size_t foreign_ = 0;
+    size_t unheld_ = 0;
     uint64_t creates_ = 0; // the pool's counts when last sampled
     uint64_t releases_ = 0;
     int64_t acquired_ = 0;
