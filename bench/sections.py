@@ -47,8 +47,8 @@ SECTIONS = {
     "recording": Section(script("recording.py"), 60, (), JOBS, takes_turns=True),
     "torch": Section(
         script("torch_allocators.py", "--json={results}/torch.passes.json"),
-        260,
-        ("--repeats=2", "--peer-repeats=1"),
+        300,
+        ("--repeats=3", "--peer-repeats=1"),
         JOBS,
         takes_turns=True,
     ),
