@@ -9,6 +9,7 @@ import torch
 
 import ebballoc
 from pytorch.tools import (
+    EMULATED,
     ForeignAllocator,
     allow,
     card_bytes,
@@ -434,6 +435,82 @@ def test_blocks_that_no_join_freed_go_back_after_the_capture(reuse_after_joins):
     assert address not in [tensor.data_ptr() for tensor in later]
     del later, copies
     assert ebballoc.stats().live == torch.cuda.memory_allocated()
+
+
+def test_a_nested_mem_pool_does_not_end_the_reuse_after_joins(reuse_after_joins):
+    source, pool, branch = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        with torch.cuda.use_mem_pool(pool):
+            pass
+        staged = source.clone()
+        copy, address = read_on(branch, staged), staged.data_ptr()
+        del staged
+        torch.cuda.current_stream().wait_stream(branch)
+        assert empty(MIB).data_ptr() == address
+    graph.replay()
+    assert holds(copy, 4)
+
+
+@pytest.mark.skipif(not EMULATED, reason="PyTorch has no call that records such an event")
+def test_a_wait_for_a_kernels_start_is_no_join(reuse_after_joins, monkeypatch):
+    monkeypatch.setenv("EBB_TEST_WAITS_END_AT_LAUNCH", "1")
+    source, branch = filled(MIB, 4), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        staged = source.clone()
+        copy, address = read_on(branch, staged), staged.data_ptr()
+        del staged
+        torch.cuda.current_stream().wait_stream(branch)
+        assert empty(MIB).data_ptr() != address
+    graph.replay()
+    assert holds(copy, 4)
+
+
+@pytest.mark.parametrize("freed", ["before a join", "before another capture", "afterwards"])
+def test_a_replay_spares_the_tensors_of_other_streams_in_its_pool(freed, request):
+    if freed == "before a join":
+        request.getfixturevalue("reuse_after_joins")
+    source, pool, branch = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.Stream()
+    graph, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        scratch = [source.clone()]
+        copy = read_on(branch, scratch[0])
+        if freed != "afterwards":
+            scratch.clear()
+        torch.cuda.current_stream().wait_stream(branch)
+    scratch.clear()
+    if freed == "before another capture":
+        with torch.cuda.graph(second, pool=pool.id):
+            source[:8].clone()
+    torch.cuda.synchronize()
+    with torch.cuda.use_mem_pool(pool):
+        later = [filled(MIB, 7) for _ in range(40)]
+    graph.replay()
+    assert holds(copy, 4)
+    assert all(holds(tensor, 7) for tensor in later)
+    assert live_blocks(pool.id) == {tensor.data_ptr() for tensor in (copy, *later)}
+
+    del graph, second, copy, later, pool
+    assert torch.cuda.memory_reserved() <= 4 * MIB
+
+
+def test_a_checkpoint_restores_blocks_from_before_and_after_a_capture():
+    source, pool, graph = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.use_mem_pool(pool):
+        tensors = [empty(MIB)]
+    with torch.cuda.graph(graph, pool=pool.id):
+        tensors.append(source.clone())
+    with torch.cuda.use_mem_pool(pool):
+        tensors.append(empty(MIB))
+    addresses = live_blocks(pool.id)
+    state = torch._C._cuda_getCheckpointState(0, pool.id)
+    tensors.clear()
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert live_blocks(pool.id) == addresses
+    assert len(addresses) == 3
+    for address in addresses:
+        torch._C._cuda_cudaCachingAllocator_raw_delete(address)
 
 
 def test_a_capture_survives_housekeeping_and_running_out():

@@ -2,6 +2,7 @@
 #include "emulator/state.h"
 
 #include <cuda_runtime_api.h>
+#include <stdlib.h>
 
 #if CUDART_VERSION < 13000
 #define cudaStreamGetCaptureInfo_with_edges cudaStreamGetCaptureInfo_v3
@@ -26,6 +27,7 @@ cudaError_t cudaStreamGetCaptureInfo_with_edges(cudaStream_t handle,
                                                 const cudaGraphNode_t **nodes,
                                                 const cudaGraphEdgeData **edges, size_t *count)
 {
+    static const cudaGraphEdgeData ordinary;
     static _Thread_local cudaGraphNode_t last;
     struct stream *stream;
 
@@ -40,6 +42,8 @@ cudaError_t cudaStreamGetCaptureInfo_with_edges(cudaStream_t handle,
     ebb_emu_unlock();
     if (nodes)
         *nodes = &last;
+    if (edges)
+        *edges = &ordinary;
     if (count)
         *count = last != NULL;
     return cudaSuccess;
@@ -53,11 +57,15 @@ cudaError_t cudaGraphNodeGetDependencies_with_edges(cudaGraphNode_t handle, cuda
     cudaGraphNode_t found[] = {last_on_branch(node->branch, index),
                                node->work.kind == WORK_WAIT ? (cudaGraphNode_t)(node->awaited + 1)
                                                             : NULL};
+    bool at_launch = getenv("EBB_TEST_WAITS_END_AT_LAUNCH");
+    unsigned char ports[] = {0, at_launch ? cudaGraphKernelNodePortLaunchCompletion : 0};
 
     *count = 0;
     for (size_t i = 0; i < COUNT_OF(found); i++) {
         if (found[i] && nodes)
             nodes[*count] = found[i];
+        if (found[i] && edges)
+            edges[*count] = (cudaGraphEdgeData){.from_port = ports[i]};
         *count += found[i] != NULL;
     }
     return cudaSuccess;

@@ -114,9 +114,9 @@ void *Device::allocate(size_t bytes, Stream stream, void *address)
     if (C10_LIKELY(!routed && stream.lasting && !address && !is_watched()))
         return allocate_plain(bytes, size, stream.handle);
 
-    Target target = routed ? route(stream.handle) : Target{};
+    Target target = routed ? route(stream) : Target{};
     Block block{bytes, size, stream, target.pool, history_.gather(RecordContext::STATE)};
-    block.captured = target.pool && stream.capturing();
+    block.captured = target.captured;
     if (target.joins && block.captured && stream.lasting) {
         block.joins = target.joins;
         block.joins->free_joined(stream.handle);

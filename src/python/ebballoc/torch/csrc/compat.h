@@ -128,13 +128,13 @@ public:
 
 // CUDA 13 gave the plain names to the calls that know of edges.
 inline cudaError_t get_last_nodes(cudaStream_t stream, cudaStreamCaptureStatus *status,
-                                  const cudaGraphNode_t **nodes, size_t *count)
+                                  const cudaGraphNode_t **nodes, const cudaGraphEdgeData **edges,
+                                  size_t *count)
 {
-    const cudaGraphEdgeData *edges = nullptr;
 #if CUDART_VERSION >= 13000
-    return cudaStreamGetCaptureInfo(stream, status, nullptr, nullptr, nodes, &edges, count);
+    return cudaStreamGetCaptureInfo(stream, status, nullptr, nullptr, nodes, edges, count);
 #else
-    return cudaStreamGetCaptureInfo_v3(stream, status, nullptr, nullptr, nodes, &edges, count);
+    return cudaStreamGetCaptureInfo_v3(stream, status, nullptr, nullptr, nodes, edges, count);
 #endif
 }
 

@@ -12,6 +12,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include <set>
 #include <thread>
 
 namespace ebballoc
@@ -32,8 +33,9 @@ struct PrivatePool {
 
     // Made at the first allocation, when all of the above is known.
     std::unique_ptr<ForeignHeap> foreign;
-    std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // just one, unless it is foreign
-    uint64_t scope_id = 0;                                     // of that one
+    std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // by scope_key
+    std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
+    std::set<cudaStream_t> captured_on;
 };
 
 struct Block {
@@ -148,6 +150,7 @@ private:
     struct Target {
         std::shared_ptr<PrivatePool> pool;
         std::shared_ptr<ebb_scope> scope;
+        bool captured = false;
         std::shared_ptr<Joins> joins = nullptr;
     };
 
@@ -180,7 +183,7 @@ private:
     void free_deferred();
 
     // pressure.cpp
-    std::vector<Target> foreign_targets(const PrivatePool *only);
+    std::vector<Target> targets_of(const PrivatePool *only);
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
@@ -196,8 +199,8 @@ private:
     // pools.cpp; all but the first three need the lock
     bool capture_is_open();
     void close_joins(MempoolId_t id);
-    Target route(cudaStream_t stream);
-    Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream);
+    Target route(Stream stream);
+    Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream, bool captured);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
     const std::shared_ptr<PrivatePool> &use_pool(MempoolId_t id, bool for_graphs);
 

@@ -18,17 +18,21 @@ bool succeeded(cudaError_t error)
     return error == cudaSuccess;
 }
 
-// Adds the nodes that the stream's next work will wait for. False unless it is capturing.
-bool add_last_nodes(cudaStream_t stream, Nodes &nodes)
+// Adds the nodes that the stream's next work will wait for, or only those whose end it waits for.
+// False unless it is capturing.
+bool add_last_nodes(cudaStream_t stream, bool only_ended, Nodes &nodes)
 {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     const cudaGraphNode_t *last = nullptr;
+    const cudaGraphEdgeData *edges = nullptr;
     size_t count = 0;
 
-    if (!stream || !succeeded(get_last_nodes(stream, &status, &last, &count)) ||
+    if (!stream || !succeeded(get_last_nodes(stream, &status, &last, &edges, &count)) ||
         status != cudaStreamCaptureStatusActive)
         return false;
-    nodes.insert(nodes.end(), last, last + count);
+    for (size_t i = 0; i < count; i++)
+        if (!only_ended || !edges || edges[i].from_port == cudaGraphKernelNodePortDefault)
+            nodes.push_back(last[i]);
     return true;
 }
 
@@ -40,8 +44,12 @@ void add_dependencies(cudaGraphNode_t node, Nodes &nodes)
 
     Nodes found(count);
     std::vector<cudaGraphEdgeData> edges(count);
-    if (succeeded(get_dependencies(node, found.data(), edges.data(), &count)))
-        nodes.insert(nodes.end(), found.begin(), found.end());
+    if (!succeeded(get_dependencies(node, found.data(), edges.data(), &count)))
+        return;
+    // A programmatic edge counts: the node that has ended has waited for the other in its code.
+    for (size_t i = 0; i < count; i++)
+        if (edges[i].from_port != cudaGraphKernelNodePortLaunchCompletion)
+            nodes.push_back(found[i]);
 }
 
 } // namespace
@@ -71,7 +79,9 @@ bool Joins::take_free(void *ptr)
         return false;
 
     Held &held = entry.mapped();
-    auto is_captured = [&](cudaStream_t branch) { return add_last_nodes(branch, held.last_uses); };
+    auto is_captured = [&](cudaStream_t branch) {
+        return add_last_nodes(branch, false, held.last_uses);
+    };
     if (!std::all_of(held.branches.begin(), held.branches.end(), is_captured)) {
         held.mark();
         return false;
@@ -85,7 +95,7 @@ void Joins::free_joined(cudaStream_t stream)
     std::lock_guard lock(mutex_);
     Lane &lane = lanes_[stream];
     Nodes unseen;
-    if (lane.freed.empty() || !add_last_nodes(stream, unseen))
+    if (lane.freed.empty() || !add_last_nodes(stream, true, unseen))
         return;
 
     while (!unseen.empty()) {

@@ -6,6 +6,24 @@
 namespace ebballoc
 {
 
+namespace
+{
+
+// Streams with the same key reuse one another's addresses.
+cudaStream_t scope_key(const PrivatePool &pool, cudaStream_t stream)
+{
+    // Ranks that make the same requests must get the same places in symmetric memory. Reuse between
+    // streams would depend on how far each GPU has come.
+    if (pool.foreign)
+        return stream;
+    // A replay writes to blocks that have been freed. Programs count on the default allocator
+    // keeping those from the streams that took no part in a capture.
+    bool is_bystander = !pool.captured_on.empty() && !pool.captured_on.count(stream);
+    return is_bystander ? cudaStreamLegacy : nullptr;
+}
+
+} // namespace
+
 const std::shared_ptr<PrivatePool> &Device::find_pool(MempoolId_t id)
 {
     auto found = pools_.find(id);
@@ -26,15 +44,16 @@ const std::shared_ptr<PrivatePool> &Device::use_pool(MempoolId_t id, bool for_gr
     return pool;
 }
 
-Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream)
+Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream,
+                            bool captured)
 {
     if (pool->allocator && !pool->foreign)
         pool->foreign =
             std::make_unique<ForeignHeap>(*this, pool->id, pool->allocator, pool->no_split);
 
-    // Ranks that make the same requests must get the same places in symmetric memory. Reuse between
-    // streams would depend on how far each GPU has come.
-    cudaStream_t key = pool->foreign ? stream : nullptr;
+    if (captured)
+        pool->captured_on.insert(stream);
+    cudaStream_t key = scope_key(*pool, stream);
     if (!pool->scopes.count(key)) {
         // A graph may use addresses that were allocated and freed in its pool outside the capture,
         // as reduce-overhead does with inputs. A plain MemPool's idle chunks should serve others.
@@ -47,11 +66,11 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
         check(ebb_scope_create(heap_of(pool.get()).pool, &options, &scope));
         pool->scopes.emplace(key, std::shared_ptr<ebb_scope>(scope, ebb_scope_close));
         if (!pool->foreign) {
-            pool->scope_id = ebb_scope_id(scope);
-            footprint_.name_scope(pool->scope_id, pool->id);
+            pool->scope_ids.push_back(ebb_scope_id(scope));
+            footprint_.name_scope(ebb_scope_id(scope), pool->id);
         }
     }
-    return {pool, pool->scopes.at(key)};
+    return {pool, pool->scopes.at(key), captured};
 }
 
 void Device::retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator)
@@ -81,7 +100,7 @@ void Device::release_pool(MempoolId_t id)
     if (!pool->for_graphs || pool.use_count() > 1)
         retired_.push_back(std::move(pool));
     else
-        footprint_.forget_scope(pool->scope_id);
+        footprint_.forget_scopes(pool->scope_ids);
 }
 
 int Device::pool_uses(MempoolId_t id)
@@ -146,8 +165,7 @@ void Device::close_joins(MempoolId_t id)
 
 void Device::end_route(MempoolId_t id)
 {
-    close_joins(id);
-    std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     auto to_pool = [&](const Route &route) { return route.pool->id == id; };
     auto mine = [&](const Route &route) {
         return to_pool(route) && route.thread == std::this_thread::get_id();
@@ -157,16 +175,20 @@ void Device::end_route(MempoolId_t id)
     if (found == routes_.rend())
         found = std::find_if(routes_.rbegin(), routes_.rend(), to_pool);
     TORCH_CHECK(found != routes_.rend(), "endAllocatePool: not currently recording to mempool_id");
+    Route ended = std::move(*found); // keeps a foreign pool's heap
     routes_.erase(std::next(found).base());
     has_routes_ = !routes_.empty();
+    lock.unlock();
+    if (ended.joins)
+        ended.joins->close();
 }
 
-Device::Target Device::route(cudaStream_t stream)
+Device::Target Device::route(Stream stream)
 {
     std::lock_guard lock(mutex_);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
-        if (route->pool->uses > 0 && route->filter(stream)) {
-            Target target = open(route->pool, stream);
+        if (route->pool->uses > 0 && route->filter(stream.handle)) {
+            Target target = open(route->pool, stream.handle, stream.capturing());
             target.joins = route->joins;
             return target;
         }
@@ -193,7 +215,7 @@ std::vector<void *> Device::restore(const Checkpoint &state)
     Context context = history_.gather(caching::RecordContext::STATE);
     auto target_on = [&](Stream stream) {
         std::lock_guard lock(mutex_);
-        return open(find_pool(state.pool), stream.handle);
+        return open(find_pool(state.pool), stream.handle, false);
     };
 
     std::vector<void *> freed;

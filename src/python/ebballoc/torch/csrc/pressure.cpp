@@ -167,8 +167,7 @@ void Device::collect_retired()
         retired_ = lingering;
     }
     for (const auto &pool : ended)
-        if (!pool->foreign)
-            footprint_.forget_scope(pool->scope_id);
+        footprint_.forget_scopes(pool->scope_ids);
     for (const auto &pool : lingering)
         if (pool->foreign)
             trim(pool->foreign->heap().pool);
@@ -193,12 +192,13 @@ void Device::empty_cache(MempoolId_t id)
     Context context = history_.gather(caching::RecordContext::ALL);
     Cause cause(context);
 
-    uint64_t scope_id = 0; // stays so for a foreign pool
+    std::vector<uint64_t> scope_ids;
     bool is_in_use = false;
     {
         std::lock_guard lock(mutex_);
         for (const auto &pool : retired_)
-            scope_id = pool->id == id ? pool->scope_id : scope_id;
+            if (pool->id == id)
+                scope_ids = pool->scope_ids;
         is_in_use = pools_.count(id);
     }
     free_deferred();
@@ -207,8 +207,11 @@ void Device::empty_cache(MempoolId_t id)
     if (gives_back)
         wait_for_all_streams();
     collect_retired();
-    if (gives_back && (id == kGeneralPool || scope_id))
-        trim(heap_.pool, scope_id);
+    if (id == kGeneralPool)
+        trim(heap_.pool);
+    else if (gives_back)
+        for (uint64_t scope_id : scope_ids)
+            trim(heap_.pool, scope_id);
 }
 
 void Device::relieve()
@@ -227,14 +230,14 @@ void Device::relieve()
     collect_retired();
 }
 
-// The scopes of one foreign pool, or else of all that lend.
-std::vector<Device::Target> Device::foreign_targets(const PrivatePool *only)
+// The scopes of one pool, or else of all the foreign ones that lend.
+std::vector<Device::Target> Device::targets_of(const PrivatePool *only)
 {
     std::vector<Target> targets;
 
     std::lock_guard lock(mutex_);
     for (const auto &[id, pool] : pools_)
-        if (pool->foreign && (only ? pool.get() == only : pool->lent))
+        if (only ? pool.get() == only : pool->foreign && pool->lent)
             for (const auto &[stream, scope] : pool->scopes)
                 targets.push_back({pool, scope});
     return targets;
@@ -245,9 +248,9 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
 {
     void *ptr = nullptr;
 
-    // In a foreign pool, a given address may lie in the segments of another stream.
+    // A given address may lie in another of the pool's scopes.
     if (status == EBB_ERR_FOREIGN_POINTER && target.pool)
-        for (const Target &other : foreign_targets(target.pool.get()))
+        for (const Target &other : targets_of(target.pool.get()))
             if (request(block, other, address, false, &ptr) == EBB_OK)
                 return ptr;
     if (status != EBB_ERR_NO_MEMORY && status != EBB_ERR_OVERFLOW && status != EBB_ERR_TIMEOUT)
@@ -263,7 +266,7 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
             return ptr;
     } else if (!target.pool && !address) {
         // The idle chunks of a plain MemPool serve everyone anyway.
-        for (const Target &lender : foreign_targets(nullptr)) {
+        for (const Target &lender : targets_of(nullptr)) {
             if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
                 block.pool = lender.pool;
                 return ptr;

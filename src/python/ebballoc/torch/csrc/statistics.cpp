@@ -113,11 +113,12 @@ void Footprint::name_scope(uint64_t scope, MempoolId_t pool)
     scopes_[scope].pool = pool;
 }
 
-void Footprint::forget_scope(uint64_t scope)
+void Footprint::forget_scopes(const std::vector<uint64_t> &scopes)
 {
     std::lock_guard lock(mutex_);
-    if (auto entry = scopes_.extract(scope); entry && entry.mapped().mapped)
-        decrease_large(by_pool_[entry.mapped().pool], entry.mapped().mapped);
+    for (uint64_t scope : scopes)
+        if (auto entry = scopes_.extract(scope); entry && entry.mapped().mapped)
+            decrease_large(by_pool_[entry.mapped().pool], entry.mapped().mapped);
 }
 
 MempoolId_t Footprint::pool_of(uint64_t scope)

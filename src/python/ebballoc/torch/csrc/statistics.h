@@ -91,7 +91,7 @@ public:
     size_t unheld_bytes(); // of foreign segments that do not lie in our own pool
 
     void name_scope(uint64_t scope, MempoolId_t pool);
-    void forget_scope(uint64_t scope);
+    void forget_scopes(const std::vector<uint64_t> &scopes);
     MempoolId_t pool_of(uint64_t scope);
 
     // Takes in a map or an unmap.
