@@ -41,7 +41,9 @@ def card_bytes():
 
 def allow(size):
     total = torch.cuda.get_device_properties(0).total_memory
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + size) / total)
+    # The fraction's bytes are rounded down, as on the default allocator, and could be one short.
+    allowed = torch.cuda.memory_reserved() + size + 0.5
+    torch.cuda.set_per_process_memory_fraction(allowed / total)
 
 
 @contextlib.contextmanager
