@@ -170,6 +170,6 @@ Test(emulated_loops, random_ones_survive_being_disturbed)
         settled += free_steps > 0;
         trim_down_to(0);
     }
-    /* About one script in twenty maps chunks at every step, and which depends on the placement. */
-    assert_size(settled, >=, 54);
+    /* Two of these scripts map chunks at every step. */
+    assert_size(settled, >=, 58);
 }
