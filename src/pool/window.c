@@ -67,23 +67,41 @@ static bool is_under_a_chunk(const struct range *neighbour, size_t chunk)
     return neighbour && range_is_block(neighbour) && neighbour->bytes < chunk;
 }
 
-/* Whether a free range is only just too small for a block of many chunks. Notes what was beside. */
-static bool has_outgrown(const struct order *order, struct space *space)
+static bool may_grow_in(const struct order *order, const struct space *space)
+{
+    return !order->mending && !space->whole_only;
+}
+
+static bool has_many_chunks(const struct order *order)
+{
+    return order->span >= HEADROOM_FROM_CHUNKS * order->pool->ledger.now.chunk_bytes;
+}
+
+/* A free range that is only just too small for a block of many chunks, or NULL. */
+static const struct range *find_outgrown(const struct order *order, struct space *space)
 {
     struct bins *bins = space_bins(space, order->home);
-    size_t chunk = order->pool->ledger.now.chunk_bytes;
 
-    if (order->mending || space->whole_only)
-        return false;
-    if (order->span < HEADROOM_FROM_CHUNKS * chunk) {
+    if (!bins || !may_grow_in(order, space) || !has_many_chunks(order))
+        return NULL;
+    return ebb_bins_fit(bins, order->span - order->span / 16, 1);
+}
+
+/* Counts how often a growing buffer has found a small block in its way. */
+static void note_growth(const struct order *order, struct space *space, const struct range *old)
+{
+    size_t chunk = order->pool->ledger.now.chunk_bytes;
+    size_t reach = order->pool->ledger.now.live_bytes + order->span;
+
+    if (!may_grow_in(order, space))
+        return;
+    if (!has_many_chunks(order)) {
         /* Once other misses have cost more than a move of the buffer, it has stopped growing. */
         space->patience -= min_size(space->patience, order->span);
         if (!space->patience)
             space->hemmed_in = 0;
-        return false;
+        return;
     }
-    const struct range *old = bins ? ebb_bins_fit(bins, order->span - order->span / 16, 1) : NULL;
-    size_t reach = order->pool->ledger.now.live_bytes + order->span;
     /* The same reach again is a loop, not growth. */
     if (!old || reach == space->last_reach)
         space->hemmed_in = 0;
@@ -91,7 +109,6 @@ static bool has_outgrown(const struct order *order, struct space *space)
         space->hemmed_in++;
     space->last_reach = reach;
     space->patience = order->span;
-    return old != NULL;
 }
 
 /* Not before it has happened: blocks that die young do no harm there, and need no chunk moved. */
@@ -151,7 +168,9 @@ struct window ebb_window_choose(const struct order *order, struct space *space)
             consider(&search, high, round_down(range_end(high) - order->span, order->alignment),
                      bare->bytes);
     }
-    if (has_outgrown(order, space) && search.best.first && search.cost > order->span / 2) {
+    const struct range *outgrown = find_outgrown(order, space);
+    note_growth(order, space, outgrown);
+    if (outgrown && search.best.first && search.cost > order->span / 2) {
         /*
          * A buffer that keeps being copied into a larger one would move all its chunks at every
          * step. With bare addresses on both sides, it and its predecessor grow in place instead.
