@@ -9,7 +9,15 @@ enum { BYSTANDERS = 1000, THREADS = 8, SIZES = 1024, RECURRING = 4, PAIRS_PER_CL
 #define RMM_INITIAL_BYTES GIB
 #define THREAD_RUN_NS (25 * MILLISECOND)
 
-enum allocator { OURS_LONG_LIVED, OURS_DEFAULT, OURS_ANY, DRIVER_ASYNC, DRIVER_PLAIN, RMM_POOL };
+enum allocator {
+    OURS_LONG_LIVED,
+    OURS_DEFAULT,
+    OURS_ANY,
+    DRIVER_ASYNC,
+    DRIVER_PLAIN,
+    RMM_POOL,
+    CALLS_ALONE /* the floor under OURS_ANY: its driver calls, with no allocator */
+};
 
 static const char *const names[] = {
     "ebballoc, long-lived stream",
@@ -18,6 +26,7 @@ static const char *const names[] = {
     "`cuMemAllocAsync`",
     "`cuMemAlloc`",
     "RMM's pool",
+    "only the driver calls of any stream",
 };
 
 /* The sizes of the requests, in turn. None stands for random sizes. */
@@ -30,6 +39,7 @@ struct runner {
     enum allocator allocator;
     void *pool; /* ours or RMM's */
     cu_stream stream;
+    cu_event event; /* for CALLS_ALONE */
     size_t sizes[SIZES];
     size_t together; /* blocks that a thread takes before it frees them */
     pthread_barrier_t *start;
@@ -37,6 +47,18 @@ struct runner {
     uint64_t ended;
     size_t pairs;
 };
+
+static void identify(cu_stream stream)
+{
+    must_cu(driver->is_capturing(stream, &(int){0}));
+    must_cu(driver->stream_id(stream, &(cu_id){0}));
+}
+
+static void identify_and_record(const struct runner *runner)
+{
+    identify(runner->stream);
+    must_cu(driver->event_record(runner->event, runner->stream));
+}
 
 static inline cu_ptr take(const struct runner *runner, size_t bytes)
 {
@@ -50,6 +72,10 @@ static inline cu_ptr take(const struct runner *runner, size_t bytes)
     if (runner->allocator == RMM_POOL)
         return (uintptr_t)must_exist(peers.rmm->alloc(runner->pool, bytes, runner->stream),
                                      "a block from RMM");
+    if (runner->allocator == CALLS_ALONE) {
+        identify(runner->stream);
+        return 0;
+    }
     must_cu(runner->allocator == DRIVER_ASYNC ? peers.alloc_async(&ptr, bytes, runner->stream)
                                               : peers.alloc(&ptr, bytes));
     return ptr;
@@ -61,6 +87,8 @@ static inline void give(const struct runner *runner, cu_ptr ptr, size_t bytes)
         must(ebb_free(runner->pool, (void *)(uintptr_t)ptr, runner->stream));
     else if (runner->allocator == RMM_POOL)
         peers.rmm->free(runner->pool, (void *)(uintptr_t)ptr, bytes, runner->stream);
+    else if (runner->allocator == CALLS_ALONE)
+        identify_and_record(runner);
     else
         must_cu(runner->allocator == DRIVER_ASYNC ? peers.free_async(ptr, runner->stream)
                                                   : peers.free(ptr));
@@ -85,8 +113,8 @@ static void close_pool(enum allocator allocator, void *pool)
 /* Returns whether the allocator can run. If not, the whole row is printed, and says why. */
 static bool begin_row(enum allocator allocator, size_t cells)
 {
-    bool can_run =
-        allocator == RMM_POOL ? peers.rmm != NULL : allocator < DRIVER_ASYNC || peers.alloc;
+    bool needs_gpu = allocator == DRIVER_ASYNC || allocator == DRIVER_PLAIN;
+    bool can_run = allocator == RMM_POOL ? peers.rmm != NULL : !needs_gpu || peers.alloc;
 
     printf("| %s |", names[allocator]);
     if (can_run)
@@ -116,6 +144,8 @@ static void prepare(struct runner *runner, enum allocator allocator, void *pool,
     runner->pool = pool;
     runner->stream =
         allocator == OURS_DEFAULT ? NULL : new_stream(allocator == OURS_LONG_LIVED ? pool : NULL);
+    if (allocator == CALLS_ALONE)
+        must_cu(driver->event_create(&runner->event, CU_EVENT_NO_TIMING));
     choose_sizes(runner, sizes);
 }
 
@@ -137,7 +167,7 @@ void bench_pairs(void)
     static struct runner runner;
 
     printf("| ns for a warm pair | 4 KiB | 16 MiB | random sizes |\n|---|---|---|---|\n");
-    for (size_t allocator = 0; allocator < COUNT_OF(names); allocator++) {
+    for (size_t allocator = 0; allocator < CALLS_ALONE; allocator++) {
         cu_ptr bystanders[BYSTANDERS];
         size_t their_bytes[BYSTANDERS];
 
@@ -240,7 +270,8 @@ static void print_rates(enum allocator allocator, struct sizes sizes)
 
 void bench_threads(void)
 {
-    static const enum allocator rows[] = {OURS_LONG_LIVED, OURS_ANY, DRIVER_ASYNC, RMM_POOL};
+    static const enum allocator rows[] = {OURS_LONG_LIVED, OURS_ANY, CALLS_ALONE, DRIVER_ASYNC,
+                                          RMM_POOL};
     static const struct sizes cases[] = {
         {1, {4 * KIB}}, {RECURRING, {512, 4 * KIB, 48 * KIB, 512 * KIB}}, {0}};
 
