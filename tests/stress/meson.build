@@ -2,6 +2,7 @@
 stress = executable('ebb-stress',
   files('blocks.c', 'elastic.c', 'exports.c', 'graphs.c', 'lanes.c', 'main.c', 'model.c'),
   dependencies: rig_dep)
+env_program = find_program('env')
 operations = get_option('b_sanitize').contains('address') ? 40000 : 200000
 foreach name, args : {
   'one-thread': ['--seed=1'],
@@ -11,6 +12,8 @@ foreach name, args : {
   'spill': ['--seed=6', '--fill=110', '--spill=1GiB', '--chunk=6MiB'],
   'threads': ['--seed=5', '--threads=8', '--streams=32', '--fill=90'],
 }
-  test('stress-' + name, stress, args: args + ['--operations=@0@'.format(operations)],
+  # Only the emulator can be made to fail, so those runs use it even where the rest use a GPU.
+  driver = '--faults' in args ? ['EBB_TEST_DRIVER=emulated'] : []
+  test('stress-' + name, env_program, args: [driver, stress, args, f'--operations=@operations@'],
     suite: name == 'threads' ? ['stress', 'threads'] : 'stress', kwargs: test_kwargs)
 endforeach
