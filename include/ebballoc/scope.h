@@ -42,6 +42,16 @@ typedef struct ebb_scope_options {
 EBB_API EBB_NODISCARD ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options,
                                                   ebb_scope **out);
 
+/** Another scope with the flags and the tag of `model`, whatever ebb_set_tag has chosen since. */
+EBB_API EBB_NODISCARD ebb_status ebb_scope_create_like(const ebb_scope *model, ebb_scope **out);
+
+/**
+ * Makes the graph that `stream` is capturing one of the scope's graphs, as an allocation would. The
+ * graph may then use blocks of the scope that are freed before it ends: they stay backed, and only
+ * the scope reuses them. The scope needs EBB_SCOPE_SHARED_BY_GRAPHS.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_for_graph(ebb_scope *scope, ebb_stream stream);
+
 /** Gives up the handle. Live blocks stay valid, and the scope ends after the last one. */
 EBB_API ebb_status ebb_scope_close(ebb_scope *scope);
 

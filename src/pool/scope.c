@@ -55,6 +55,51 @@ ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options, eb
     return status;
 }
 
+ebb_status ebb_scope_create_like(const ebb_scope *model, ebb_scope **out)
+{
+    EBB_REQUIRE(out);
+    *out = NULL;
+    EBB_REQUIRE(model);
+    ebb_pool *pool = model->pool;
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    ebb_status status = ebb_scope_new(pool, model->flags, model->tag, out);
+    pool_unlock(pool);
+    return status;
+}
+
+static ebb_status keep_for_capture(ebb_scope *scope, const struct stream_call *call)
+{
+    ebb_pool *pool = scope->pool;
+    struct capture *capture;
+
+    if (call->capture == CU_CAPTURE_NONE)
+        return ebb_fail(EBB_ERR_STATE, "the stream is not capturing a graph");
+    if (call->capture == CU_CAPTURE_INVALIDATED)
+        return EBB_OK;
+    EBB_TRY(ebb_capture_of(pool, call->handle, &capture));
+    pool_lock(pool);
+    ebb_status status = ebb_capture_scope(capture, &scope);
+    pool_unlock(pool);
+    return status;
+}
+
+ebb_status ebb_scope_keep_for_graph(ebb_scope *scope, ebb_stream stream)
+{
+    struct stream_call call;
+
+    EBB_REQUIRE(scope);
+    ebb_pool *pool = scope->pool;
+    EBB_REQUIRE_POOL(pool);
+    if (!(scope->flags & EBB_SCOPE_SHARED_BY_GRAPHS))
+        return ebb_fail(EBB_ERR_INVALID,
+                        "a graph can keep only a scope with EBB_SCOPE_SHARED_BY_GRAPHS");
+    EBB_TRY(ebb_stream_enter(&pool->streams, pool->device.ordinal, stream, &call));
+    ebb_status status = keep_for_capture(scope, &call);
+    stream_leave(&call);
+    return status;
+}
+
 ebb_status ebb_scope_close(ebb_scope *scope)
 {
     EBB_REQUIRE(scope);

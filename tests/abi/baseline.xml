@@ -70,7 +70,9 @@
     <elf-symbol name='ebb_rendezvous' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_close' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_create' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_scope_create_like' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_id' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_scope_keep_for_graph' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_tag' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_wait_hooks' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_shutdown' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -916,10 +918,21 @@
     <qualified-type-def type-id='7ba39f05' const='yes' id='d79d4955'/>
     <pointer-type-def type-id='d79d4955' size-in-bits='64' id='eb9ab2ed'/>
     <pointer-type-def type-id='c9833de7' size-in-bits='64' id='069a49b7'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
     <function-decl name='ebb_scope_create' mangled-name='ebb_scope_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_create@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eb9ab2ed' name='options'/>
       <parameter type-id='069a49b7' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_scope_create_like' mangled-name='ebb_scope_create_like' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_create_like@@EBBALLOC_0.1'>
+      <parameter type-id='ac1da5c6' name='model'/>
+      <parameter type-id='069a49b7' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_scope_keep_for_graph' mangled-name='ebb_scope_keep_for_graph' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_keep_for_graph@@EBBALLOC_0.1'>
+      <parameter type-id='c9833de7' name='scope'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
       <return type-id='11a4b126'/>
     </function-decl>
     <function-decl name='ebb_scope_close' mangled-name='ebb_scope_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_close@@EBBALLOC_0.1'>
@@ -1043,7 +1056,7 @@
     <pointer-type-def type-id='ac5db95e' size-in-bits='64' id='de275f48'/>
     <pointer-type-def type-id='65c9a2a8' size-in-bits='64' id='1f6ac5aa'/>
     <pointer-type-def type-id='c3502b0a' size-in-bits='64' id='4abec36c'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
     <function-decl name='ebb_pool_create' mangled-name='ebb_pool_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_create@@EBBALLOC_0.1'>
       <parameter type-id='95e97e5e' name='device'/>
       <parameter type-id='011e024b' name='options'/>
@@ -1182,7 +1195,7 @@
     <pointer-type-def type-id='7ae16511' size-in-bits='64' id='b46dbb2e'/>
     <pointer-type-def type-id='b46dbb2e' size-in-bits='64' id='0cbd674c'/>
     <pointer-type-def type-id='394e8d52' size-in-bits='64' id='fcf65dc5'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344b'/>
     <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a29'/>
     <class-decl name='ebb_import' is-struct='yes' visibility='default' is-declaration-only='yes' id='b7fc2c38'/>
     <function-decl name='ebb_import_open' mangled-name='ebb_import_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_import_open@@EBBALLOC_0.1'>
@@ -1248,7 +1261,7 @@
     <pointer-type-def type-id='b35813e3' size-in-bits='64' id='fe9b897a'/>
     <pointer-type-def type-id='fe9b897a' size-in-bits='64' id='1ed928f0'/>
     <pointer-type-def type-id='c89639ff' size-in-bits='64' id='a981e3de'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344b'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344c'/>
     <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a2a'/>
     <function-decl name='ebb_arena_alloc' mangled-name='ebb_arena_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_arena_alloc@@EBBALLOC_0.1'>
       <parameter type-id='fe9b897a' name='arena'/>
@@ -1332,7 +1345,7 @@
     <pointer-type-def type-id='a23c090b' size-in-bits='64' id='dcdb61be'/>
     <pointer-type-def type-id='3bea8c6d' size-in-bits='64' id='2d741116'/>
     <pointer-type-def type-id='0dda2fc0' size-in-bits='64' id='909d1049'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344c'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344d'/>
     <class-decl name='ebb_heap' is-struct='yes' visibility='default' is-declaration-only='yes' id='886e8b13'/>
     <function-decl name='ebb_heap_alloc' mangled-name='ebb_heap_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_heap_alloc@@EBBALLOC_0.1'>
       <parameter type-id='23180ff3' name='heap'/>
@@ -1369,7 +1382,7 @@
     <class-decl name='ebb_window' is-struct='yes' visibility='default' is-declaration-only='yes' id='0a57bc61'/>
   </abi-instr>
   <abi-instr address-size='64' path='../src/symmetric/signal.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344d'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344e'/>
     <function-decl name='ebb_barrier' mangled-name='ebb_barrier' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_barrier@@EBBALLOC_0.1'>
       <parameter type-id='909d1049' name='window'/>
       <parameter type-id='95e97e5e' name='channel'/>
@@ -1505,7 +1518,7 @@
     <pointer-type-def type-id='75e196bd' size-in-bits='64' id='a5935700'/>
     <qualified-type-def type-id='eaa32e2f' const='yes' id='83be723c'/>
     <pointer-type-def type-id='83be723c' size-in-bits='64' id='7acd98a2'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344e'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344f'/>
     <function-decl name='ebb_window_close' mangled-name='ebb_window_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_window_close@@EBBALLOC_0.1'>
       <parameter type-id='909d1049' name='window'/>
       <parameter type-id='82dd2fc4' name='stream'/>

@@ -218,6 +218,39 @@ Test(captures, graphs_share_memory_only_in_a_scope_that_says_so)
     }
 }
 
+Test(captures, a_graph_keeps_a_scope_that_it_only_uses)
+{
+    ebb_scope *scope = new_scope(EBB_SCOPE_SHARED_BY_GRAPHS);
+    char *workspace = take_with(REQUEST(.bytes = BLOCK, .stream = stream_b, .scope = scope));
+
+    begin(stream_a);
+    assert_ok(ebb_scope_keep_for_graph(scope, stream_a));
+    rig_fill(stream_a, workspace, BLOCK, 1);
+    cu_graph_exec exec = rig_end_capture(stream_a);
+    give(workspace, stream_b);
+    assert_ok(ebb_scope_close(scope));
+    assert_ok(ebb_pool_trim(pool));
+    assert_size(stats().held_bytes, ==, BLOCK);
+
+    char *other = take_filled(BLOCK, stream_a, 2);
+    launch(exec, stream_a);
+    give_checked(other, stream_a, 2);
+    destroy(exec);
+    trim_down_to(0);
+}
+
+Test(captures, only_a_capture_keeps_a_scope_and_only_a_shared_one)
+{
+    ebb_scope *shared = new_scope(EBB_SCOPE_SHARED_BY_GRAPHS);
+    ebb_scope *plain = new_scope(0);
+
+    assert_fails(ebb_scope_keep_for_graph(NULL, stream_a), EBB_ERR_INVALID, "scope");
+    assert_fails(ebb_scope_keep_for_graph(shared, stream_a), EBB_ERR_STATE, "not capturing");
+    begin(stream_a);
+    assert_fails(ebb_scope_keep_for_graph(plain, stream_a), EBB_ERR_INVALID, "SHARED_BY_GRAPHS");
+    destroy(rig_end_capture(stream_a));
+}
+
 Test(captures, a_broken_capture_gives_its_memory_back)
 {
     cu_graph graph;
@@ -226,6 +259,7 @@ Test(captures, a_broken_capture_gives_its_memory_back)
     char *block = take(BLOCK, stream_a);
     expect_result(rig.driver->stream_query(stream_a), CU_ERR_CAPTURE_UNSUPPORTED);
     give(take(BLOCK, stream_a), stream_a);
+    assert_ok(ebb_scope_keep_for_graph(new_scope(EBB_SCOPE_SHARED_BY_GRAPHS), stream_a));
     give(block, stream_a);
     expect_result(rig.driver->capture_end(stream_a, &graph), CU_ERR_CAPTURE_INVALIDATED);
     trim_down_to(0);

@@ -155,10 +155,15 @@ static void use_scopes(void)
 
 static void capture(void)
 {
+    ebb_scope *model = new_scope(EBB_SCOPE_SHARED_BY_GRAPHS);
+    ebb_scope *shared;
+
+    STEP(ebb_scope_create_like(model, &shared));
     RIG_CU(rig.driver->capture_begin(stream_b, CU_MODE_GLOBAL));
     allocate(7, REQUEST(.bytes = 2 * CHUNK, .stream = stream_b));
     free_block(7, stream_b);
     free_block(1, stream_b);
+    STEP(ebb_scope_keep_for_graph(shared, stream_b));
     story.graph = rig_end_capture(stream_b);
     RIG_CU(rig.driver->graph_launch(story.graph, stream_b));
     STEP(ebb_pool_trim(pool));

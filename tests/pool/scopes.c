@@ -1,6 +1,8 @@
 /* Owners count blocks, and scopes keep them apart. */
 #include "fixture.h"
 
+#include <ebballoc/sleep.h>
+
 #include <stdio.h>
 
 POOL_SUITE(owners);
@@ -138,6 +140,24 @@ Test(scopes, one_can_be_trimmed_alone_after_its_work)
         assert_ok(ebb_pool_trim_scope(pool, id));
         assert_size(stats().held_bytes, ==, 6 * CHUNK);
     }
+}
+
+Test(scopes, a_copy_has_the_flags_and_the_tag_of_its_model)
+{
+    ebb_scope_options options = {sizeof options, EBB_SCOPE_KEEP_BACKED, "model"};
+    ebb_tag_info tagged = {.struct_size = sizeof tagged};
+    ebb_scope *model;
+    ebb_scope *copy;
+
+    assert_ok(ebb_scope_create(pool, &options, &model));
+    assert_ok(ebb_set_tag(pool, "other"));
+    assert_fails(ebb_scope_create_like(NULL, &copy), EBB_ERR_INVALID, "model");
+    assert_ok(ebb_scope_create_like(model, &copy));
+    cr_assert_neq(ebb_scope_id(copy), ebb_scope_id(model));
+    give_checked(take_in(copy, CHUNK, 1), stream_a, 1);
+    assert_ok(ebb_pool_trim(pool));
+    assert_ok(ebb_describe_tag(pool, "model", &tagged));
+    assert_size(tagged.held_bytes, ==, CHUNK);
 }
 
 Test(scopes, kept_addresses_stay_backed_and_unused_until_the_scope_closes)

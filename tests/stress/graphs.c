@@ -73,6 +73,8 @@ static void capture(struct actor *actor, struct graph *graph)
     RIG_CU(rig.driver->capture_begin(origin->stream, CU_MODE_GLOBAL));
     rig_delay(origin->stream, 0);
     rig_order(origin->stream, side->stream);
+    if (actor->graph_scope && one_in(actor, 4))
+        POOL(actor, ebb_scope_keep_for_graph(actor->graph_scope, side->stream));
     if (graph->input.ptr) {
         check_block(&graph->input);
         model_count(&graph->input, false);

@@ -50,6 +50,22 @@ def test_a_mem_pool_takes_the_name_and_a_sleep_waits_for_side_streams():
     assert holds(tensor, 3)
 
 
+def test_a_mem_pool_keeps_its_name_or_the_lack_of_one_on_later_streams():
+    named, nameless, side = torch.cuda.MemPool(), torch.cuda.MemPool(), torch.cuda.Stream()
+
+    def allocate_in(pool, size):
+        with torch.cuda.use_mem_pool(pool):
+            return empty(size)
+
+    tensors = [allocate_in(nameless, MIB)]
+    with ebballoc.scope("first"):
+        tensors.append(allocate_in(named, 2 * MIB))
+    with ebballoc.scope("later"), torch.cuda.stream(side):
+        tensors += [allocate_in(nameless, 4 * MIB), allocate_in(named, 8 * MIB)]
+    assert ebballoc.scope_stats("first").live == 10 * MIB
+    assert ebballoc.scope_stats("later").live == 0
+
+
 def test_a_slice_of_a_view_keeps_its_pages():
     buffer = ebballoc.Buffer("1GiB")
     buffer.resize(MIB, stream=torch.cuda.current_stream())

@@ -495,6 +495,64 @@ def test_a_replay_spares_the_tensors_of_other_streams_in_its_pool(freed, request
     assert torch.cuda.memory_reserved() <= 4 * MIB
 
 
+@pytest.mark.parametrize("flush", [False, True])
+@pytest.mark.parametrize("first", [False, True])
+def test_a_graph_keeps_the_blocks_of_other_streams_in_its_pool(first, flush):
+    source, pool, graph = filled(32 * MIB, 4), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    earlier = None if first else capture_relay(source[:8], pool=pool.id)
+    with torch.cuda.use_mem_pool(pool):
+        workspace = empty(32 * MIB)
+    with torch.cuda.graph(graph, pool=pool.id):
+        result = workspace.copy_(source).clone()
+    del workspace, earlier
+    if flush:
+        torch.cuda.empty_cache()
+    other = filled(32 * MIB, 7)
+    graph.replay()
+    assert holds(result, 4)
+    assert holds(other, 7)
+
+
+def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():
+    source, pool = filled(MIB, 4), torch.cuda.MemPool()
+    allow(400 * MIB)
+    with torch.cuda.use_mem_pool(pool):
+        tensor = empty(256 * MIB)
+    kept = capture_relay(source, pool=pool.id)
+    del tensor
+    with torch.cuda.use_mem_pool(pool):
+        empty(256 * MIB)
+    del kept
+
+
+def test_a_replay_spares_the_later_tensors_of_a_branch():
+    source, pool, branch = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        dropped, copy = source.clone(), read_on(branch, source)
+        torch.cuda.current_stream().wait_stream(branch)
+    del dropped
+    torch.cuda.synchronize()
+    with torch.cuda.stream(branch), torch.cuda.use_mem_pool(pool):
+        later = [filled(MIB, 7) for _ in range(40)]
+    torch.cuda.synchronize()
+    graph.replay()
+    assert holds(copy, 4)
+    assert all(holds(tensor, 7) for tensor in later)
+
+
+def test_a_foreign_pool_does_not_lend_what_a_replay_writes():
+    pool = torch.cuda.MemPool(ForeignAllocator().handle, use_on_oom=True)
+    source = filled(20 * MIB, 4)
+    graph, result = capture_relay(source, pool=pool.id)
+    del result
+    torch.cuda.synchronize()
+    allow(MIB)
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(20 * MIB)
+    del graph
+
+
 def test_a_checkpoint_restores_blocks_from_before_and_after_a_capture():
     source, pool, graph = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
     with torch.cuda.use_mem_pool(pool):

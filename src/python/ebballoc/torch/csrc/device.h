@@ -33,9 +33,14 @@ struct PrivatePool {
 
     // Made at the first allocation, when all of the above is known.
     std::unique_ptr<ForeignHeap> foreign;
-    std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // by scope_key
+    std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // one for each stream
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
     std::set<cudaStream_t> captured_on;
+
+    // A graph may use addresses that were allocated and freed in its pool outside the capture, as
+    // reduce-overhead does with inputs. A foreign segment may be registered with NCCL or mapped by
+    // peers, even while it is idle. A plain MemPool's idle chunks should serve others.
+    bool is_kept_backed() const { return for_graphs || foreign; }
 };
 
 struct Block {
@@ -196,9 +201,10 @@ private:
     ebb_owner_stats owner_stats() const;
     void wait_for_all_streams();
 
-    // pools.cpp; all but the first three need the lock
+    // pools.cpp; all but the first four need the lock
     bool capture_is_open();
     void close_joins(MempoolId_t id);
+    void keep_for_graph(const Target &target, cudaStream_t stream);
     Target route(Stream stream);
     Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream, bool captured);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);

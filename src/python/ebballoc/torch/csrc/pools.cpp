@@ -9,17 +9,17 @@ namespace ebballoc
 namespace
 {
 
-// Streams with the same key reuse one another's addresses.
-cudaStream_t scope_key(const PrivatePool &pool, cudaStream_t stream)
+// The later ones copy the first, so that the whole pool sleeps under one name.
+ebb_scope *create_scope(ebb_pool *heap, const PrivatePool &pool)
 {
-    // Ranks that make the same requests must get the same places in symmetric memory. Reuse between
-    // streams would depend on how far each GPU has come.
-    if (pool.foreign)
-        return stream;
-    // A replay writes to blocks that have been freed. Programs count on the default allocator
-    // keeping those from the streams that took no part in a capture.
-    bool is_bystander = !pool.captured_on.empty() && !pool.captured_on.count(stream);
-    return is_bystander ? cudaStreamLegacy : nullptr;
+    auto options = sized<ebb_scope_options>();
+    ebb_scope *scope = nullptr;
+
+    options.flags =
+        EBB_SCOPE_SHARED_BY_GRAPHS | (pool.is_kept_backed() ? EBB_SCOPE_KEEP_BACKED : 0);
+    check(pool.scopes.empty() ? ebb_scope_create(heap, &options, &scope)
+                              : ebb_scope_create_like(pool.scopes.begin()->second.get(), &scope));
+    return scope;
 }
 
 } // namespace
@@ -53,24 +53,27 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
 
     if (captured)
         pool->captured_on.insert(stream);
-    cudaStream_t key = scope_key(*pool, stream);
-    if (!pool->scopes.count(key)) {
-        // A graph may use addresses that were allocated and freed in its pool outside the capture,
-        // as reduce-overhead does with inputs. A plain MemPool's idle chunks should serve others.
-        // A foreign segment may be registered with NCCL or mapped by peers, even while it is idle.
-        bool keep = pool->for_graphs || pool->foreign;
-        auto options = sized<ebb_scope_options>();
-        options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | (keep ? EBB_SCOPE_KEEP_BACKED : 0);
-
-        ebb_scope *scope = nullptr;
-        check(ebb_scope_create(heap_of(pool.get()).pool, &options, &scope));
-        pool->scopes.emplace(key, std::shared_ptr<ebb_scope>(scope, ebb_scope_close));
+    // Each stream has addresses of its own, as on the default allocator. A replay writes to blocks
+    // that have been freed, and ranks must get the same places in symmetric memory.
+    if (!pool->scopes.count(stream)) {
+        ebb_scope *scope = create_scope(heap_of(pool.get()).pool, *pool);
+        pool->scopes.emplace(stream, std::shared_ptr<ebb_scope>(scope, ebb_scope_close));
         if (!pool->foreign) {
             pool->scope_ids.push_back(ebb_scope_id(scope));
             footprint_.name_scope(ebb_scope_id(scope), pool->id);
         }
     }
-    return {pool, pool->scopes.at(key), captured};
+    return {pool, pool->scopes.at(stream), captured};
+}
+
+// A graph may use blocks that other streams have allocated in its MemPool, and outlive them.
+void Device::keep_for_graph(const Target &target, cudaStream_t stream)
+{
+    if (target.pool->is_kept_backed())
+        return;
+    for (const Target &other : targets_of(target.pool.get()))
+        if (other.scope != target.scope)
+            check(ebb_scope_keep_for_graph(other.scope.get(), stream));
 }
 
 void Device::retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator)

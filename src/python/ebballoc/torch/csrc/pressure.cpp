@@ -230,7 +230,8 @@ void Device::relieve()
     collect_retired();
 }
 
-// The scopes of one pool, or else of all the foreign ones that lend.
+// The scopes of one pool, or else of all the foreign ones that lend. What a replay may
+// write to is not lent.
 std::vector<Device::Target> Device::targets_of(const PrivatePool *only)
 {
     std::vector<Target> targets;
@@ -239,7 +240,8 @@ std::vector<Device::Target> Device::targets_of(const PrivatePool *only)
     for (const auto &[id, pool] : pools_)
         if (only ? pool.get() == only : pool->foreign && pool->lent)
             for (const auto &[stream, scope] : pool->scopes)
-                targets.push_back({pool, scope});
+                if (only || !pool->captured_on.count(stream))
+                    targets.push_back({pool, scope});
     return targets;
 }
 
@@ -251,8 +253,10 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
     // A given address may lie in another of the pool's scopes.
     if (status == EBB_ERR_FOREIGN_POINTER && target.pool)
         for (const Target &other : targets_of(target.pool.get()))
-            if (request(block, other, address, false, &ptr) == EBB_OK)
-                return ptr;
+            if (status == EBB_ERR_FOREIGN_POINTER)
+                status = request(block, other, address, false, &ptr);
+    if (status == EBB_OK)
+        return ptr;
     if (status != EBB_ERR_NO_MEMORY && status != EBB_ERR_OVERFLOW && status != EBB_ERR_TIMEOUT)
         check(status);
     std::string explanation = ebb_last_error();
