@@ -65,7 +65,9 @@ def test_eight_ranks_compile_once(emulated, tmp_path):
     run_python(code, env={**emulated, "CXX": "no-such-compiler"})
 
 
-@pytest.mark.parametrize("name", ["memory", "streams", "pools", "elastic", "sharing", "symmetric"])
+@pytest.mark.parametrize(
+    "name", ["memory", "streams", "pools", "graphs", "elastic", "sharing", "symmetric"]
+)
 def test_cases(emulated, name):
     run_cases(name, emulated)
 

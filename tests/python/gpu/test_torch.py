@@ -12,7 +12,8 @@ SHARED_CARD = bool(os.environ.get("EBB_TEST_SHARED_CARD"))
 
 
 @pytest.mark.parametrize(
-    "name", ["memory", "streams", "pools", "elastic", "training", "compile", "distributed"]
+    "name",
+    ["memory", "streams", "pools", "graphs", "elastic", "training", "compile", "distributed"],
 )
 def test_cases(name):
     run_cases(name, {})

@@ -12,7 +12,6 @@
 
 #include <c10/util/flat_hash_map.h>
 
-#include <set>
 #include <thread>
 
 namespace ebballoc
@@ -35,12 +34,7 @@ struct PrivatePool {
     std::unique_ptr<ForeignHeap> foreign;
     std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // one for each stream
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
-    std::set<cudaStream_t> captured_on;
-
-    // A graph may use addresses that were allocated and freed in its pool outside the capture, as
-    // reduce-overhead does with inputs. A foreign segment may be registered with NCCL or mapped by
-    // peers, even while it is idle. A plain MemPool's idle chunks should serve others.
-    bool is_kept_backed() const { return for_graphs || foreign; }
+    bool has_captured = false;
 };
 
 struct Block {
@@ -188,7 +182,8 @@ private:
     void free_deferred();
 
     // pressure.cpp
-    std::vector<Target> targets_of(const PrivatePool *only);
+    std::vector<Target> targets_of(const PrivatePool &pool);
+    std::vector<Target> lenders_to(cudaStream_t stream);
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();

@@ -15,8 +15,11 @@ ebb_scope *create_scope(ebb_pool *heap, const PrivatePool &pool)
     auto options = sized<ebb_scope_options>();
     ebb_scope *scope = nullptr;
 
-    options.flags =
-        EBB_SCOPE_SHARED_BY_GRAPHS | (pool.is_kept_backed() ? EBB_SCOPE_KEEP_BACKED : 0);
+    // A graph may use addresses that were allocated and freed in its pool outside the capture, as
+    // reduce-overhead does with inputs. A foreign segment may be registered with NCCL or mapped by
+    // peers, even while it is idle. A plain MemPool's idle chunks should serve others.
+    bool keep = pool.for_graphs || pool.foreign;
+    options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | (keep ? EBB_SCOPE_KEEP_BACKED : 0);
     check(pool.scopes.empty() ? ebb_scope_create(heap, &options, &scope)
                               : ebb_scope_create_like(pool.scopes.begin()->second.get(), &scope));
     return scope;
@@ -51,8 +54,7 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
         pool->foreign =
             std::make_unique<ForeignHeap>(*this, pool->id, pool->allocator, pool->no_split);
 
-    if (captured)
-        pool->captured_on.insert(stream);
+    pool->has_captured |= captured;
     // Each stream has addresses of its own, as on the default allocator. A replay writes to blocks
     // that have been freed, and ranks must get the same places in symmetric memory.
     if (!pool->scopes.count(stream)) {
@@ -66,12 +68,11 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
     return {pool, pool->scopes.at(stream), captured};
 }
 
-// A graph may use blocks that other streams have allocated in its MemPool, and outlive them.
+// A graph may use blocks that other streams have allocated in its pool, and outlive them. A replay
+// that is under way outlives even the pool.
 void Device::keep_for_graph(const Target &target, cudaStream_t stream)
 {
-    if (target.pool->is_kept_backed())
-        return;
-    for (const Target &other : targets_of(target.pool.get()))
+    for (const Target &other : targets_of(*target.pool))
         if (other.scope != target.scope)
             check(ebb_scope_keep_for_graph(other.scope.get(), stream));
 }

@@ -230,19 +230,29 @@ void Device::relieve()
     collect_retired();
 }
 
-// The scopes of one pool, or else of all the foreign ones that lend. What a replay may
-// write to is not lent.
-std::vector<Device::Target> Device::targets_of(const PrivatePool *only)
+std::vector<Device::Target> Device::targets_of(const PrivatePool &pool)
 {
     std::vector<Target> targets;
 
     std::lock_guard lock(mutex_);
-    for (const auto &[id, pool] : pools_)
-        if (only ? pool.get() == only : pool->foreign && pool->lent)
-            for (const auto &[stream, scope] : pool->scopes)
-                if (only || !pool->captured_on.count(stream))
-                    targets.push_back({pool, scope});
+    if (auto found = pools_.find(pool.id); found != pools_.end() && found->second.get() == &pool)
+        for (const auto &[stream, scope] : pool.scopes)
+            targets.push_back({found->second, scope});
     return targets;
+}
+
+// A replay may write to any freed block of its pool, so such a pool lends a stream only its own, as
+// the default allocator does. Without graphs, a plain MemPool's idle chunks serve everyone anyway.
+std::vector<Device::Target> Device::lenders_to(cudaStream_t stream)
+{
+    std::vector<Target> lenders;
+
+    std::lock_guard lock(mutex_);
+    for (const auto &[id, pool] : pools_)
+        for (const auto &[home, scope] : pool->scopes)
+            if (pool->lent && (pool->has_captured ? home == stream : pool->foreign != nullptr))
+                lenders.push_back({pool, scope});
+    return lenders;
 }
 
 // Tries what the pool could not know of. Sets the block's pool if another one lends the memory.
@@ -252,7 +262,7 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
 
     // A given address may lie in another of the pool's scopes.
     if (status == EBB_ERR_FOREIGN_POINTER && target.pool)
-        for (const Target &other : targets_of(target.pool.get()))
+        for (const Target &other : targets_of(*target.pool))
             if (status == EBB_ERR_FOREIGN_POINTER)
                 status = request(block, other, address, false, &ptr);
     if (status == EBB_OK)
@@ -269,8 +279,7 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
         if (request(block, target, address, true, &ptr) == EBB_OK)
             return ptr;
     } else if (!target.pool && !address) {
-        // The idle chunks of a plain MemPool serve everyone anyway.
-        for (const Target &lender : targets_of(nullptr)) {
+        for (const Target &lender : lenders_to(block.stream.handle)) {
             if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
                 block.pool = lender.pool;
                 return ptr;

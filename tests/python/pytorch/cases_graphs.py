@@ -1,0 +1,450 @@
+"""CUDA graphs, their pools, and checkpoints."""
+
+import gc
+import threading
+import time
+
+import pytest
+import torch
+
+import ebballoc
+from pytorch.tools import (
+    EMULATED,
+    ForeignAllocator,
+    allow,
+    empty,
+    filled,
+    holds,
+    live_blocks,
+    stall,
+)
+from support import MIB, ROOT, run_python
+
+
+def capture_relay(source, **options):
+    """A graph that copies `source` to its result through blocks that it frees."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, **options):
+        result = source
+        for _ in range(6):
+            result = result.clone()
+    return graph, result
+
+
+@pytest.mark.parametrize("size", [4096, 32 * MIB])
+@pytest.mark.parametrize("kind", ["own", "handle", "mem_pool", "foreign"])
+def test_a_graph_keeps_its_memory_and_then_gives_it_back(kind, size):
+    source = filled(size, 0)
+    before = torch.cuda.memory_reserved()
+    pool = torch.cuda.MemPool(ForeignAllocator().handle if kind == "foreign" else None)
+    pool_id = {"own": None, "handle": torch.cuda.graph_pool_handle()}.get(kind, pool.id)
+    graph, result = capture_relay(source, pool=pool_id)
+    assert live_blocks(graph.pool()) == {result.data_ptr()}
+    assert torch.cuda.memory_reserved() <= before + 2 * size + 8 * MIB
+
+    for value in (1, 2, 3):
+        torch.cuda.empty_cache()
+        bystanders = [filled(size, 9) for _ in range(3)]
+        source.copy_(filled(size, value))
+        graph.replay()
+        assert holds(result, value)
+        assert all(holds(tensor, 9) for tensor in bystanders)
+    del graph, result, pool, bystanders
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_graphs_that_replace_one_another_hold_no_more_than_two():
+    source = filled(4096, 1)
+    before = torch.cuda.memory_reserved()
+    for _ in range(100):
+        graph, result = capture_relay(source)
+        graph.replay()
+    assert holds(result, 1)
+    assert torch.cuda.memory_reserved() <= before + 2 * 8 * MIB
+
+
+def test_a_graphs_result_is_safe_while_the_replaying_stream_reads_it():
+    size = 32 * MIB
+    source, copy, other = filled(size, 1), empty(size), filled(size, 2)
+    graph, result = capture_relay(source)
+    graph.replay()
+    torch.cuda.synchronize()
+    stall()
+    copy.copy_(result)
+    del graph, result
+    with torch.cuda.stream(torch.cuda.Stream()):
+        overwriters = [other.clone() for _ in range(3)]
+    torch.cuda.synchronize()
+    assert holds(copy, 1)
+    del overwriters
+
+
+def test_graphs_that_share_a_pool_share_their_scratch():
+    size = 32 * MIB
+    source = filled(size, 1)
+    before = torch.cuda.memory_reserved()
+    first, middle = capture_relay(source)
+    second, result = capture_relay(middle, pool=first.pool())
+    assert (torch.cuda.memory_reserved() - before) // size == 3
+    first.replay()
+    second.replay()
+    assert holds(result, 1)
+
+
+def test_a_later_graph_reuses_a_result_that_was_dropped():
+    size = 32 * MIB
+    source = filled(size, 1)
+    first, result = capture_relay(source)
+    first.replay()
+    reserved = torch.cuda.memory_reserved()
+    del result
+    second, result = capture_relay(source, pool=first.pool())
+    assert torch.cuda.memory_reserved() == reserved
+    second.replay()
+    assert holds(result, 1)
+
+
+def test_a_foreign_pool_that_another_thread_drops_outlasts_a_capture():
+    allocator, source, graph = ForeignAllocator(), filled(MIB, 2), torch.cuda.CUDAGraph()
+    doomed = [torch.cuda.MemPool(allocator.handle)]
+    with torch.cuda.use_mem_pool(doomed[0]):
+        empty(MIB)
+    shared = torch.cuda.MemPool()
+    with torch.cuda.graph(graph, pool=shared.id, capture_error_mode="thread_local"):
+        thread = threading.Thread(target=doomed.clear)
+        thread.start()
+        thread.join()
+        assert allocator.segments
+        result = source.clone()
+    graph.replay()
+    assert holds(result, 2)
+    torch.cuda.empty_cache()
+    assert not allocator.segments
+
+
+def test_side_streams_and_frees_inside_a_capture():
+    size = 16 * MIB
+    source, outsider, side = filled(size, 4), empty(size), torch.cuda.Stream()
+    outsider.record_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        del outsider
+        staged = source.clone()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            stall()
+            result = staged.clone()
+        staged.record_stream(side)
+        address = staged.data_ptr()
+        del staged
+        assert empty(size).data_ptr() != address
+        torch.cuda.current_stream().wait_stream(side)
+    graph.replay()
+    assert holds(result, 4)
+
+
+@pytest.fixture
+def reuse_after_joins():
+    configure = torch._C._accelerator_setAllocatorSettings
+    configure("graph_capture_record_stream_reuse:True")
+    yield
+    configure("graph_capture_record_stream_reuse:False")
+
+
+def read_on(branch, tensor):
+    branch.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(branch):
+        torch.cuda._sleep(18_000_000)
+        copy = tensor.clone()
+    tensor.record_stream(branch)
+    return copy
+
+
+def test_a_capture_reuses_a_block_once_it_has_joined_every_reader(reuse_after_joins):
+    source, other = filled(MIB, 4), filled(MIB, 5)
+    branches = [torch.cuda.Stream() for _ in range(3)]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        main, staged = torch.cuda.current_stream(), source.clone()
+        copies = [read_on(branch, staged) for branch in branches]
+        address = staged.data_ptr()
+        del staged
+        later = [other.clone()]
+        main.wait_stream(branches[0])
+        branches[1].wait_stream(branches[2])
+        later.append(other.clone())
+        main.wait_stream(branches[1])
+        later.append(other.clone())
+    assert [tensor.data_ptr() == address for tensor in later] == [False, False, True]
+    graph.replay()
+    assert all(holds(copy, 4) for copy in copies)
+    assert all(holds(tensor, 5) for tensor in later)
+
+
+def test_blocks_that_no_join_freed_go_back_after_the_capture(reuse_after_joins):
+    source, pool = filled(MIB, 4), torch.cuda.MemPool()
+    main, branch, outsider = (torch.cuda.Stream() for _ in range(3))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id, stream=main):
+        staged = [source.clone() for _ in range(3)]
+        copies = [read_on(branch, tensor) for tensor in staged]
+        staged[1].record_stream(outsider)
+        freed = {staged.pop().data_ptr(), staged.pop().data_ptr()}
+        assert empty(MIB).data_ptr() not in freed
+        main.wait_stream(branch)
+    graph.replay()
+    assert all(holds(copy, 4) for copy in copies)
+
+    # The mark from inside the capture still counts.
+    with torch.cuda.stream(branch):
+        stall()
+    with torch.cuda.stream(main), torch.cuda.use_mem_pool(pool):
+        address = staged.pop().data_ptr()
+        later = [empty(MIB) for _ in range(8)]
+    assert address not in [tensor.data_ptr() for tensor in later]
+    del later, copies
+    assert ebballoc.stats().live == torch.cuda.memory_allocated()
+
+
+def test_a_nested_mem_pool_does_not_end_the_reuse_after_joins(reuse_after_joins):
+    source, pool, branch = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        with torch.cuda.use_mem_pool(pool):
+            pass
+        staged = source.clone()
+        copy, address = read_on(branch, staged), staged.data_ptr()
+        del staged
+        torch.cuda.current_stream().wait_stream(branch)
+        assert empty(MIB).data_ptr() == address
+    graph.replay()
+    assert holds(copy, 4)
+
+
+@pytest.mark.skipif(not EMULATED, reason="PyTorch has no call that records such an event")
+def test_a_wait_for_a_kernels_start_is_no_join(reuse_after_joins, monkeypatch):
+    monkeypatch.setenv("EBB_TEST_WAITS_END_AT_LAUNCH", "1")
+    source, branch = filled(MIB, 4), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        staged = source.clone()
+        copy, address = read_on(branch, staged), staged.data_ptr()
+        del staged
+        torch.cuda.current_stream().wait_stream(branch)
+        assert empty(MIB).data_ptr() != address
+    graph.replay()
+    assert holds(copy, 4)
+
+
+@pytest.mark.parametrize("freed", ["before a join", "before another capture", "afterwards"])
+def test_a_replay_spares_the_tensors_of_other_streams_in_its_pool(freed, request):
+    if freed == "before a join":
+        request.getfixturevalue("reuse_after_joins")
+    source, pool, branch = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.Stream()
+    graph, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        scratch = [source.clone()]
+        copy = read_on(branch, scratch[0])
+        if freed != "afterwards":
+            scratch.clear()
+        torch.cuda.current_stream().wait_stream(branch)
+    scratch.clear()
+    if freed == "before another capture":
+        with torch.cuda.graph(second, pool=pool.id):
+            source[:8].clone()
+    torch.cuda.synchronize()
+    with torch.cuda.use_mem_pool(pool):
+        later = [filled(MIB, 7) for _ in range(40)]
+    graph.replay()
+    assert holds(copy, 4)
+    assert all(holds(tensor, 7) for tensor in later)
+    assert live_blocks(pool.id) == {tensor.data_ptr() for tensor in (copy, *later)}
+
+    del graph, second, copy, later, pool
+    assert torch.cuda.memory_reserved() <= 4 * MIB
+
+
+@pytest.mark.parametrize("flush", [False, True])
+@pytest.mark.parametrize("first", [False, True])
+def test_a_graph_keeps_the_blocks_of_other_streams_in_its_pool(first, flush):
+    source, pool, graph = filled(32 * MIB, 4), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    earlier = None if first else capture_relay(source[:8], pool=pool.id)
+    with torch.cuda.use_mem_pool(pool):
+        workspace = empty(32 * MIB)
+    with torch.cuda.graph(graph, pool=pool.id):
+        result = workspace.copy_(source).clone()
+    del workspace, earlier
+    if flush:
+        torch.cuda.empty_cache()
+    other = filled(32 * MIB, 7)
+    graph.replay()
+    assert holds(result, 4)
+    assert holds(other, 7)
+
+
+def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():
+    source, pool = filled(MIB, 4), torch.cuda.MemPool()
+    allow(400 * MIB)
+    with torch.cuda.use_mem_pool(pool):
+        tensor = empty(256 * MIB)
+    kept = capture_relay(source, pool=pool.id)
+    del tensor
+    with torch.cuda.use_mem_pool(pool):
+        empty(256 * MIB)
+    del kept
+
+
+def test_a_replay_spares_the_later_tensors_of_a_branch():
+    source, pool, branch = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id):
+        dropped, copy = source.clone(), read_on(branch, source)
+        torch.cuda.current_stream().wait_stream(branch)
+    del dropped
+    torch.cuda.synchronize()
+    with torch.cuda.stream(branch), torch.cuda.use_mem_pool(pool):
+        later = [filled(MIB, 7) for _ in range(40)]
+    torch.cuda.synchronize()
+    graph.replay()
+    assert holds(copy, 4)
+    assert all(holds(tensor, 7) for tensor in later)
+
+
+def test_a_foreign_pool_does_not_lend_what_a_replay_writes():
+    pool = torch.cuda.MemPool(ForeignAllocator().handle, use_on_oom=True)
+    source = filled(20 * MIB, 4)
+    graph, result = capture_relay(source, pool=pool.id)
+    del result
+    torch.cuda.synchronize()
+    allow(MIB)
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(20 * MIB)
+    del graph
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_pool_with_graphs_lends_a_stream_its_own_blocks(foreign):
+    pool = torch.cuda.MemPool(ForeignAllocator().handle if foreign else None, use_on_oom=True)
+    source, stream, graph = filled(MIB, 4), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        graph.capture_begin(pool.id)
+        copy = source.clone()
+        address = empty(64 * MIB).data_ptr()
+        graph.capture_end()
+        allow(MIB)
+        assert empty(64 * MIB).data_ptr() == address
+    del graph, copy
+
+
+@pytest.mark.parametrize("in_mem_pool", [False, True])
+def test_a_replay_under_way_keeps_the_blocks_of_other_streams_after_its_pool_ends(in_mem_pool):
+    source, out, sevens = filled(32 * MIB, 4), filled(32 * MIB, 0), filled(32 * MIB, 7)
+    pool = torch.cuda.MemPool() if in_mem_pool else None
+    pool_id = pool.id if pool else torch.cuda.graph_pool_handle()
+    producer, consumer = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(producer, pool=pool_id, stream=torch.cuda.Stream()):
+        handed_over = source.clone()
+    with torch.cuda.graph(consumer, pool=pool_id, stream=torch.cuda.Stream()):
+        source[:8].clone()
+        stall()
+        out.copy_(handed_over)
+    del handed_over
+    producer.replay()
+    torch.cuda.empty_cache()
+
+    consumer.replay()
+    del producer, consumer, pool
+    time.sleep(0.05)  # the driver reports a graph's end from a thread of its own
+    with torch.cuda.stream(torch.cuda.Stream()):
+        other = sevens.clone()
+    torch.cuda.synchronize()
+    assert holds(out, 4)
+    assert holds(other, 7)
+
+
+def test_a_checkpoint_restores_blocks_from_before_and_after_a_capture():
+    source, pool, graph = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.use_mem_pool(pool):
+        tensors = [empty(MIB)]
+    with torch.cuda.graph(graph, pool=pool.id):
+        tensors.append(source.clone())
+    with torch.cuda.use_mem_pool(pool):
+        tensors.append(empty(MIB))
+    addresses = live_blocks(pool.id)
+    state = torch._C._cuda_getCheckpointState(0, pool.id)
+    tensors.clear()
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert live_blocks(pool.id) == addresses
+    assert len(addresses) == 3
+    for address in addresses:
+        torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+
+
+def test_a_capture_survives_housekeeping_and_running_out():
+    source, doomed = filled(MIB, 2), [torch.cuda.MemPool()]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doomed.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.memory_snapshot()
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(2**40)
+        result = source.clone()
+    graph.replay()
+    assert holds(result, 2)
+
+
+def test_the_allocator_works_after_a_capture_has_failed():
+    # PyTorch itself does not recover fully from this, so it gets a process of its own.
+    run_python(
+        """
+        import pytest, torch, ebballoc.torch
+        from pytorch.tools import filled, holds
+        ebballoc.torch.install()
+        source, graph, stream = filled(2**24, 3), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        with torch.cuda.stream(stream):
+            graph.capture_begin()
+            inside = source.clone()
+            with pytest.raises(RuntimeError):
+                stream.synchronize()
+            del inside
+            with pytest.raises(RuntimeError):
+                graph.capture_end()
+        assert holds(source.clone(), 3)
+        assert ebballoc.stats().live == torch.cuda.memory_allocated() < 2**25
+        """,
+        cwd=ROOT / "tests" / "python",
+    )
+
+
+def test_a_checkpoint_restores_blocks_at_their_addresses():
+    source = filled(12 * MIB, 8)
+    graph, result = capture_relay(source)
+    pool, address = graph.pool(), result.data_ptr()
+    state = torch._C._cuda_getCheckpointState(0, pool)
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, {address})
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, {address, 0})
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
+
+    del result
+    later, stale = capture_relay(filled(20 * MIB, 1), pool=pool)
+    torch._C._cuda_setCheckpointPoolState(0, state, [stale.untyped_storage()._cdata], [])
+    assert live_blocks(pool) == {address}
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+    assert live_blocks(pool) == set()
+    del later
+
+
+def test_a_checkpoint_restores_a_block_that_another_streams_segment_lent():
+    allow(50 * MIB)
+    pool = torch.cuda.MemPool(ForeignAllocator().handle, use_on_oom=True)
+    with torch.cuda.use_mem_pool(pool), torch.cuda.stream(torch.cuda.Stream()):
+        empty(40 * MIB)
+    tensor = empty(30 * MIB)
+    address, state = tensor.data_ptr(), torch._C._cuda_getCheckpointState(0, pool.id)
+    del tensor
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert live_blocks(pool.id) == {address}
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)
