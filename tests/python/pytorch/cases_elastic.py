@@ -19,6 +19,7 @@ def test_tensors_and_a_graph_survive_a_sleep():
         with pytest.raises(ebballoc.StateError, match="capturing"):
             ebballoc.sleep("weights")
     assert ebballoc.scope_stats("graph").held == 32 * MIB
+    torch.cuda.empty_cache()  # on some releases a capture leaves a small chunk idle
     allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
 
     ebballoc.sleep("weights")
