@@ -289,9 +289,10 @@ def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():
     with torch.cuda.use_mem_pool(pool):
         tensor = empty(256 * MIB)
     kept = capture_relay(source, pool=pool.id)
+    address = tensor.data_ptr()
     del tensor
     with torch.cuda.use_mem_pool(pool):
-        empty(256 * MIB)
+        assert empty(256 * MIB).data_ptr() == address
     del kept
 
 
