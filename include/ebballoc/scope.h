@@ -45,6 +45,10 @@ EBB_API EBB_NODISCARD ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scop
 /** Another scope with the flags and the tag of `model`, whatever ebb_set_tag has chosen since. */
 EBB_API EBB_NODISCARD ebb_status ebb_scope_create_like(const ebb_scope *model, ebb_scope **out);
 
+/** Turns EBB_SCOPE_KEEP_BACKED on or off. Addresses that have lost their backing do not regain it.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_backed(ebb_scope *scope, bool keep);
+
 /**
  * Makes the graph that `stream` is capturing one of the scope's graphs, as an allocation would. The
  * graph may then use blocks of the scope that are freed before it ends: they stay backed, and only

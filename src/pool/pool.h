@@ -36,8 +36,9 @@ struct ebb_owner {
 struct ebb_scope {
     ebb_pool *pool;
     uint64_t id;
-    uint64_t flags;
+    uint64_t flags; /* read without the lock, so EBB_SCOPE_KEEP_BACKED is not among them */
     char tag[EBB_MAX_NAME + 1];
+    bool keep_backed;
     bool closed;
     bool awaits_close; /* a destroy has closed it, and may fail: its user still has the handle */
     bool just_closed;  /* by its user, whose graphs are then likely to end too */
@@ -190,7 +191,7 @@ static inline ebb_status ebb_undo_status(const struct driver *driver, cu_result 
 
 static inline bool scope_keeps_backed(const ebb_scope *scope)
 {
-    return scope->graphs || (!scope->closed && scope->flags & EBB_SCOPE_KEEP_BACKED);
+    return scope->graphs || (!scope->closed && scope->keep_backed);
 }
 
 /* Whether the scope's idle chunks may be moved or released. */

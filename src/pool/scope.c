@@ -23,7 +23,8 @@ ebb_status ebb_scope_new(ebb_pool *pool, uint64_t flags, const char *tag, ebb_sc
         return ebb_fail_host();
     scope->pool = pool;
     scope->id = ++pool->last_scope_id;
-    scope->flags = flags;
+    scope->flags = flags & ~(uint64_t)EBB_SCOPE_KEEP_BACKED;
+    scope->keep_backed = flags & EBB_SCOPE_KEEP_BACKED;
     (void)snprintf(scope->tag, sizeof scope->tag, "%s", tag ? tag : "");
     scope->asleep = *scope->tag && tag_is_asleep(pool, scope->tag);
     list_append(&pool->scopes, &scope->link);
@@ -64,8 +65,21 @@ ebb_status ebb_scope_create_like(const ebb_scope *model, ebb_scope **out)
     EBB_REQUIRE_POOL(pool);
     pool_lock(pool);
     ebb_status status = ebb_scope_new(pool, model->flags, model->tag, out);
+    if (status == EBB_OK)
+        (*out)->keep_backed = model->keep_backed;
     pool_unlock(pool);
     return status;
+}
+
+ebb_status ebb_scope_keep_backed(ebb_scope *scope, bool keep)
+{
+    EBB_REQUIRE(scope);
+    ebb_pool *pool = scope->pool;
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    scope->keep_backed = keep;
+    pool_unlock(pool);
+    return EBB_OK;
 }
 
 static ebb_status keep_for_capture(ebb_scope *scope, const struct stream_call *call)

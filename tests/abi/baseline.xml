@@ -72,6 +72,7 @@
     <elf-symbol name='ebb_scope_create' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_create_like' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_id' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_scope_keep_backed' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_keep_for_graph' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_tag' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_wait_hooks' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -928,6 +929,11 @@
     <function-decl name='ebb_scope_create_like' mangled-name='ebb_scope_create_like' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_create_like@@EBBALLOC_0.1'>
       <parameter type-id='ac1da5c6' name='model'/>
       <parameter type-id='069a49b7' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_scope_keep_backed' mangled-name='ebb_scope_keep_backed' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_keep_backed@@EBBALLOC_0.1'>
+      <parameter type-id='c9833de7' name='scope'/>
+      <parameter type-id='c894953d' name='keep'/>
       <return type-id='11a4b126'/>
     </function-decl>
     <function-decl name='ebb_scope_keep_for_graph' mangled-name='ebb_scope_keep_for_graph' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_keep_for_graph@@EBBALLOC_0.1'>

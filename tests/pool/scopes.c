@@ -175,6 +175,21 @@ Test(scopes, kept_addresses_stay_backed_and_unused_until_the_scope_closes)
     trim_down_to(0);
 }
 
+Test(scopes, keeping_can_be_turned_on_and_off)
+{
+    ebb_scope *scope = new_scope(0);
+    char *block = take_in(scope, 4 * CHUNK, 1);
+
+    assert_fails(ebb_scope_keep_backed(NULL, true), EBB_ERR_INVALID, "scope");
+    assert_ok(ebb_scope_keep_backed(scope, true));
+    give(block, stream_a);
+    churn(4 * CHUNK, stream_a);
+    trim_down_to(4 * CHUNK);
+    rig_expect(stream_a, block, 4 * CHUNK, 1);
+    assert_ok(ebb_scope_keep_backed(scope, false));
+    trim_down_to(0);
+}
+
 Test(scopes, a_closed_scope_ends_after_its_last_block)
 {
     size_t reserved = 0;

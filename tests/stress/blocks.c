@@ -254,6 +254,10 @@ void act_replace_scope(struct actor *actor)
     ebb_scope **scope = &actor->scopes[pick(actor, MAX_SCOPES)];
     ebb_scope_options options = {.struct_size = sizeof options};
 
+    if (*scope && one_in(actor, 3)) {
+        POOL(actor, ebb_scope_keep_backed(*scope, one_in(actor, 3)));
+        return;
+    }
     close_scope(actor, scope);
     if (one_in(actor, 3))
         options.flags = EBB_SCOPE_KEEP_BACKED;

@@ -283,6 +283,75 @@ def test_a_graph_keeps_the_blocks_of_other_streams_in_its_pool(first, flush):
     assert holds(other, 7)
 
 
+@pytest.mark.parametrize("allocates", ["never", "in another pool", "after the free"])
+def test_a_graph_keeps_the_blocks_of_its_pool_whenever_it_allocates(allocates):
+    source, out, sevens = filled(32 * MIB, 4), filled(32 * MIB, 0), filled(32 * MIB, 7)
+    pool, inner, graph = torch.cuda.MemPool(), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    outside, before, others = torch.cuda.Stream(), torch.cuda.memory_reserved(), []
+    with torch.cuda.stream(outside), torch.cuda.use_mem_pool(pool):
+        workspace = [empty(32 * MIB)]
+
+    def replace_workspace():
+        workspace.clear()
+        with torch.cuda.stream(outside):
+            others.append(empty(32 * MIB))
+
+    with torch.cuda.graph(graph, pool=pool.id, stream=torch.cuda.Stream()):
+        out.copy_(workspace[0].copy_(source))
+        if allocates == "in another pool":
+            with torch.cuda.use_mem_pool(inner):
+                source[:8].clone()
+        elif allocates == "after the free":
+            replace_workspace()
+            source[:8].clone()
+    replace_workspace()
+    for other in others:
+        other.copy_(sevens)
+    graph.replay()
+    assert holds(out, 4)
+    assert all(holds(other, 7) for other in others)
+
+    others.clear()
+    del graph, pool, inner, other
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_a_mem_pool_gives_memory_back_again_once_its_graph_is_gone():
+    source, pool = filled(MIB, 4), torch.cuda.MemPool()
+    before = torch.cuda.memory_reserved()
+    with torch.cuda.use_mem_pool(pool):
+        workspace = empty(64 * MIB)
+    captured = capture_relay(source, pool=pool.id)
+    del workspace, captured
+    for _ in range(100):  # the driver reports a graph's end from a thread of its own
+        torch.cuda.empty_cache()
+        if torch.cuda.memory_reserved() == before:
+            break
+        time.sleep(0.05)
+    assert torch.cuda.memory_reserved() == before
+
+
+def test_a_mem_pool_inside_a_capture_keeps_its_blocks_until_it_is_deleted():
+    source, out = filled(64 * MIB, 4), filled(64 * MIB, 0)
+    pool, graph = torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    before = torch.cuda.memory_reserved()
+    with torch.cuda.use_mem_pool(pool):
+        workspace = empty(64 * MIB)
+    with torch.cuda.graph(graph), torch.cuda.use_mem_pool(pool):
+        source[:8].clone()
+        out.copy_(workspace.copy_(source))
+    del workspace
+    other = filled(64 * MIB, 7)
+    graph.replay()
+    assert holds(out, 4)
+    assert holds(other, 7)
+
+    del other, pool
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() <= before + 8 * MIB
+
+
 def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():
     source, pool = filled(MIB, 4), torch.cuda.MemPool()
     allow(400 * MIB)

@@ -117,7 +117,7 @@ void *Device::allocate(size_t bytes, Stream stream, void *address)
     Target target = routed ? route(stream) : Target{};
     Block block{bytes, size, stream, target.pool, history_.gather(RecordContext::STATE)};
     block.captured = target.captured;
-    if (block.captured)
+    if (target.scopes_kept)
         keep_for_graph(target, stream.handle);
     if (target.joins && block.captured && stream.lasting) {
         block.joins = target.joins;

@@ -35,6 +35,7 @@ struct PrivatePool {
     std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // one for each stream
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
     bool has_captured = false;
+    bool keeps_backed = false; // until the pool ends, and not only while its graphs live
 };
 
 struct Block {
@@ -145,12 +146,16 @@ public:
     void add_to(caching::SnapshotInfo &snapshot, MempoolId_t id);
 
 private:
+    // How many of its pool's scopes a graph keeps. Null on a route that is not a capture's own.
+    using ScopesKept = std::shared_ptr<std::atomic<size_t>>;
+
     // Where a request goes. It keeps the scope open while another thread releases the pool.
     struct Target {
         std::shared_ptr<PrivatePool> pool;
         std::shared_ptr<ebb_scope> scope;
         bool captured = false;
         std::shared_ptr<Joins> joins = nullptr;
+        ScopesKept scopes_kept = nullptr; // only if the graph has more to keep
     };
 
     struct Route {
@@ -159,6 +164,7 @@ private:
         std::thread::id thread;
         bool for_capture;
         std::shared_ptr<Joins> joins;
+        ScopesKept scopes_kept;
     };
 
     struct Deferred {
@@ -202,6 +208,7 @@ private:
     void keep_for_graph(const Target &target, cudaStream_t stream);
     Target route(Stream stream);
     Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream, bool captured);
+    void update_backing(const PrivatePool &pool);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
     const std::shared_ptr<PrivatePool> &use_pool(MempoolId_t id, bool for_graphs);
 

@@ -15,11 +15,7 @@ ebb_scope *create_scope(ebb_pool *heap, const PrivatePool &pool)
     auto options = sized<ebb_scope_options>();
     ebb_scope *scope = nullptr;
 
-    // A graph may use addresses that were allocated and freed in its pool outside the capture, as
-    // reduce-overhead does with inputs. A foreign segment may be registered with NCCL or mapped by
-    // peers, even while it is idle. A plain MemPool's idle chunks should serve others.
-    bool keep = pool.for_graphs || pool.foreign;
-    options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | (keep ? EBB_SCOPE_KEEP_BACKED : 0);
+    options.flags = EBB_SCOPE_SHARED_BY_GRAPHS;
     check(pool.scopes.empty() ? ebb_scope_create(heap, &options, &scope)
                               : ebb_scope_create_like(pool.scopes.begin()->second.get(), &scope));
     return scope;
@@ -41,10 +37,27 @@ const std::shared_ptr<PrivatePool> &Device::use_pool(MempoolId_t id, bool for_gr
     if (!pool) {
         pool = std::make_shared<PrivatePool>();
         pool->id = id;
-        pool->for_graphs = for_graphs;
+        // A graph may use addresses that were allocated and freed in its pool outside the capture,
+        // as reduce-overhead does with inputs.
+        pool->for_graphs = pool->keeps_backed = for_graphs;
     }
     pool->uses++;
     return pool;
+}
+
+// A plain MemPool's idle chunks should serve others, unless a capture may have used their
+// addresses. A foreign segment may be registered with NCCL or mapped by peers, even while it is
+// idle.
+void Device::update_backing(const PrivatePool &pool)
+{
+    auto captures_into = [&](const Route &route) {
+        return route.scopes_kept && route.pool.get() == &pool;
+    };
+    bool keep = pool.keeps_backed || pool.foreign ||
+                std::any_of(routes_.begin(), routes_.end(), captures_into);
+
+    for (const auto &[stream, scope] : pool.scopes)
+        check(ebb_scope_keep_backed(scope.get(), keep));
 }
 
 Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream,
@@ -64,6 +77,7 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
             pool->scope_ids.push_back(ebb_scope_id(scope));
             footprint_.name_scope(ebb_scope_id(scope), pool->id);
         }
+        update_backing(*pool);
     }
     return {pool, pool->scopes.at(stream), captured};
 }
@@ -72,9 +86,11 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
 // that is under way outlives even the pool.
 void Device::keep_for_graph(const Target &target, cudaStream_t stream)
 {
-    for (const Target &other : targets_of(*target.pool))
-        if (other.scope != target.scope)
-            check(ebb_scope_keep_for_graph(other.scope.get(), stream));
+    std::vector<Target> all = targets_of(*target.pool);
+
+    for (const Target &other : all)
+        check(ebb_scope_keep_for_graph(other.scope.get(), stream));
+    *target.scopes_kept = all.size();
 }
 
 void Device::retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator)
@@ -134,7 +150,8 @@ void Device::begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filte
     // A capture's route is opened before the capture, and takes no stream until then. The others
     // take the calling thread or its stream.
     Stream stream = current_stream();
-    bool for_capture = stream.capturing() || !filter(stream.handle);
+    bool is_captures_own = !filter(stream.handle);
+    bool for_capture = is_captures_own || stream.capturing();
     bool follows_joins =
         for_capture && caching::CUDAAllocatorConfig::graph_capture_record_stream_reuse();
 
@@ -142,9 +159,15 @@ void Device::begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filte
     if (for_capture)
         gate.lock();
     std::lock_guard lock(mutex_);
-    routes_.push_back({use_pool(id, true), std::move(filter), std::this_thread::get_id(),
-                       for_capture, follows_joins ? std::make_shared<Joins>() : nullptr});
+    const auto &pool = use_pool(id, true);
+    routes_.push_back({pool, std::move(filter), std::this_thread::get_id(), for_capture,
+                       follows_joins ? std::make_shared<Joins>() : nullptr,
+                       is_captures_own ? std::make_shared<std::atomic<size_t>>(0) : nullptr});
     has_routes_ = true;
+    if (is_captures_own) {
+        pool->has_captured = true;
+        update_backing(*pool);
+    }
 }
 
 bool Device::capture_is_open()
@@ -182,6 +205,11 @@ void Device::end_route(MempoolId_t id)
     Route ended = std::move(*found); // keeps a foreign pool's heap
     routes_.erase(std::next(found).base());
     has_routes_ = !routes_.empty();
+    if (ended.scopes_kept) {
+        // We meet a graph only when its capture allocates, so there may be no way to see it end.
+        ended.pool->keeps_backed |= *ended.scopes_kept < ended.pool->scopes.size();
+        update_backing(*ended.pool);
+    }
     lock.unlock();
     if (ended.joins)
         ended.joins->close();
@@ -193,7 +221,13 @@ Device::Target Device::route(Stream stream)
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
         if (route->pool->uses > 0 && route->filter(stream.handle)) {
             Target target = open(route->pool, stream.handle, stream.capturing());
+            PrivatePool &pool = *route->pool;
             target.joins = route->joins;
+            if (target.captured && route->scopes_kept && *route->scopes_kept < pool.scopes.size())
+                target.scopes_kept = route->scopes_kept;
+            // A graph does not hold a MemPool that is used inside its capture: that can be deleted.
+            if (target.captured && !route->scopes_kept && !std::exchange(pool.keeps_backed, true))
+                update_backing(pool);
             return target;
         }
     }
