@@ -200,6 +200,12 @@ enum ebb_request_flags {
     EBB_ALLOC_CONTIGUOUS = 1 << 1,
     /* Fail without asking the pressure callbacks, for callers that hold a lock of their own. */
     EBB_ALLOC_NO_CALLBACKS = 1 << 2,
+    /*
+     * For a block that found no room outside `scope`: takes only what that has backed and free,
+     * without growing, waiting or calling back. As the block sleeps with the scope, it gives
+     * EBB_ERR_NO_MEMORY too if the scope's tag is not the one that ebb_set_tag has chosen.
+     */
+    EBB_ALLOC_SPARE = 1 << 3,
 };
 
 typedef struct ebb_request {

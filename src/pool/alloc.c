@@ -1,8 +1,11 @@
 /* Checks a request, and serves it from the front or from backed free ranges. */
 #include "pool/front.h"
 
+#include <string.h>
+
 #define MAX_ALIGNMENT GIB
-#define KNOWN_FLAGS (EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS | EBB_ALLOC_NO_CALLBACKS)
+#define KNOWN_FLAGS                                                                                \
+    (EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS | EBB_ALLOC_NO_CALLBACKS | EBB_ALLOC_SPARE)
 
 enum {
     HIT_EFFORT = 8,
@@ -83,7 +86,19 @@ ebb_status ebb_order_hit(struct order *order, enum space_kind kind, bool thoroug
     return EBB_OK;
 }
 
-static ebb_status check_request(const ebb_pool *pool, const ebb_request *request)
+static ebb_status check_spare(ebb_pool *pool, const ebb_request *request)
+{
+    if (!request->scope || request->address || request->flags & EBB_ALLOC_CONTIGUOUS)
+        return ebb_fail(EBB_ERR_INVALID, "EBB_ALLOC_SPARE needs a scope, and takes neither an "
+                                         "address nor EBB_ALLOC_CONTIGUOUS");
+    pool_lock(pool);
+    bool alike = strcmp(request->scope->tag, pool->default_scope->tag) == 0;
+    pool_unlock(pool);
+    return alike ? EBB_OK
+                 : ebb_fail(EBB_ERR_NO_MEMORY, "a scope with another tag has nothing to spare");
+}
+
+static ebb_status check_request(ebb_pool *pool, const ebb_request *request)
 {
     size_t alignment = request->alignment;
 
@@ -108,7 +123,7 @@ static ebb_status check_request(const ebb_pool *pool, const ebb_request *request
          (request->scope && request->scope->flags & EBB_SCOPE_HOST)))
         return ebb_fail(EBB_ERR_UNSUPPORTED, "a contiguous block cannot lie at a given address, "
                                              "in a host scope or in a foreign source");
-    return EBB_OK;
+    return request->flags & EBB_ALLOC_SPARE ? check_spare(pool, request) : EBB_OK;
 }
 
 static void choose_class(struct order *order)
@@ -202,7 +217,7 @@ static ebb_status allocate(ebb_pool *pool, const ebb_request *request, void **ou
             .owner = owner,
             .scope = scope,
             .call = call,
-            .first_try = true,
+            .first_try = !(request->flags & EBB_ALLOC_SPARE),
         };
         status = serve(&order);
         *out = (void *)order.result;

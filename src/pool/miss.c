@@ -106,7 +106,7 @@ static ebb_status miss(struct order *order, enum space_kind kind)
     ebb_status status = hit_after_harvest(order, kind, &space);
     pool_unlock(pool);
     if (status != EBB_OK || order->result || order->over_owner_limit ||
-        (pool->source.acquire && !order->address))
+        order->flags & EBB_ALLOC_SPARE || (pool->source.acquire && !order->address))
         return status;
     if (kind == SPACE_CONTIGUOUS) {
         /* It cannot be built from idle chunks, so they make way for it. */

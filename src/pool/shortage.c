@@ -225,10 +225,25 @@ static ebb_status serve(struct shortage *shortage)
     return run_resorts(shortage, anywhere, COUNT_OF(anywhere));
 }
 
+static ebb_status serve_spare(struct shortage *shortage)
+{
+    static const resort_fn resorts[] = {try_again, try_other_class};
+    const struct order *order = shortage->order;
+
+    EBB_TRY(run_resorts(shortage, resorts, COUNT_OF(resorts)));
+    if (order->over_owner_limit)
+        return ebb_order_explain(order, false);
+    return order->result
+               ? EBB_OK
+               : ebb_fail(EBB_ERR_NO_MEMORY, "the scope has no %zu bytes to spare", order->bytes);
+}
+
 ebb_status ebb_order_serve_slowly(struct order *order)
 {
     struct shortage shortage = {.order = order};
 
+    if (order->flags & EBB_ALLOC_SPARE)
+        return serve_spare(&shortage);
     EBB_TRY(serve(&shortage));
     if (!order->result && !(order->flags & EBB_ALLOC_NO_CALLBACKS) &&
         ebb_pressure_ask(order->pool, order->bytes))

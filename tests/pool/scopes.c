@@ -190,6 +190,47 @@ Test(scopes, keeping_can_be_turned_on_and_off)
     trim_down_to(0);
 }
 
+static ebb_status take_spare(ebb_scope *scope, size_t bytes, void **out)
+{
+    return ebb_alloc_with(
+        pool, REQUEST(.bytes = bytes, .stream = stream_a, .scope = scope, .flags = EBB_ALLOC_SPARE),
+        out);
+}
+
+Test(scopes, one_spares_what_it_has_backed_and_does_not_grow_for_it)
+{
+    ebb_scope *scope = new_scope(EBB_SCOPE_KEEP_BACKED);
+    void *spared;
+
+    assert_fails(take_spare(NULL, 1, &spared), EBB_ERR_INVALID, "needs a scope");
+    assert_fails(take_spare(scope, 1, &spared), EBB_ERR_NO_MEMORY, "to spare");
+    give(take_in(scope, 4 * CHUNK, 1), stream_a);
+    assert_fails(take_spare(scope, 4 * CHUNK + 1, &spared), EBB_ERR_NO_MEMORY, "to spare");
+    for (size_t bytes = 4 * CHUNK; bytes; bytes /= 64) {
+        assert_ok(take_spare(scope, bytes, &spared));
+        rig_fill(stream_a, spared, align_up(bytes, 256), 2);
+        give(spared, stream_a);
+    }
+    assert_size(stats().held_bytes, ==, 4 * CHUNK);
+    cr_assert_eq(stats().failed_allocations, 0);
+}
+
+Test(scopes, one_spares_memory_only_under_its_own_tag)
+{
+    ebb_scope *nameless = new_scope(EBB_SCOPE_KEEP_BACKED);
+    void *spared;
+
+    assert_ok(ebb_set_tag(pool, "name"));
+    ebb_scope *named = new_scope(EBB_SCOPE_KEEP_BACKED);
+    give(take_in(nameless, MIB, 1), stream_a);
+    give(take_in(named, MIB, 1), stream_a);
+    assert_fails(take_spare(nameless, MIB, &spared), EBB_ERR_NO_MEMORY, "another tag");
+    assert_ok(take_spare(named, MIB, &spared));
+    give(spared, stream_a);
+    assert_ok(ebb_set_tag(pool, NULL));
+    assert_fails(take_spare(named, MIB, &spared), EBB_ERR_NO_MEMORY, "another tag");
+}
+
 Test(scopes, a_closed_scope_ends_after_its_last_block)
 {
     size_t reserved = 0;

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import ebballoc
-from pytorch.tools import EMULATED, empty, filled, holds, stall
+from pytorch.tools import EMULATED, allow, empty, filled, holds, stall
 from support import GIB, MIB, run_python
 
 
@@ -65,6 +65,25 @@ def test_a_mem_pool_keeps_its_name_or_the_lack_of_one_on_later_streams():
         tensors += [allocate_in(nameless, 4 * MIB), allocate_in(named, 8 * MIB)]
     assert ebballoc.scope_stats("first").live == 10 * MIB
     assert ebballoc.scope_stats("later").live == 0
+
+
+def test_a_named_mem_pool_lends_only_to_tensors_of_its_name():
+    source, pool, graph = (
+        filled(MIB, 4),
+        torch.cuda.MemPool(use_on_oom=True),
+        torch.cuda.CUDAGraph(),
+    )
+    with ebballoc.scope("lender"), torch.cuda.use_mem_pool(pool):
+        idle = empty(64 * MIB)
+    with torch.cuda.graph(graph, pool=pool.id):
+        source.clone()
+    address = idle.data_ptr()
+    del idle
+    allow(MIB)
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(64 * MIB)
+    with ebballoc.scope("lender"):
+        assert empty(64 * MIB).data_ptr() == address
 
 
 def test_a_slice_of_a_view_keeps_its_pages():

@@ -407,6 +407,38 @@ def test_a_pool_with_graphs_lends_a_stream_its_own_blocks(foreign):
     del graph, copy
 
 
+def test_a_pool_does_not_grow_in_order_to_lend():
+    source, stream = filled(40 * MIB, 4), torch.cuda.Stream()
+    pool, graph = torch.cuda.MemPool(use_on_oom=True), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool.id, stream=stream):
+        source.clone()
+    torch.cuda.empty_cache()
+    allow(480 * MIB)
+    before = torch.cuda.memory_reserved()
+    with torch.cuda.stream(stream), pytest.raises(torch.OutOfMemoryError):
+        empty(500 * MIB)
+    assert torch.cuda.memory_reserved() == before
+    del graph
+
+
+def test_a_pool_lends_what_a_free_in_another_pools_capture_has_kept():
+    source, pool, graph = (
+        filled(MIB, 4),
+        torch.cuda.MemPool(use_on_oom=True),
+        torch.cuda.CUDAGraph(),
+    )
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        with torch.cuda.use_mem_pool(pool):
+            large, small = empty(256 * MIB), empty(512)
+        with torch.cuda.graph(graph, stream=stream):
+            source.clone()
+            del small
+        address = large.data_ptr()
+        del large
+        allow(MIB)
+        assert empty(256 * MIB).data_ptr() == address
+
+
 @pytest.mark.parametrize("in_mem_pool", [False, True])
 def test_a_replay_under_way_keeps_the_blocks_of_other_streams_after_its_pool_ends(in_mem_pool):
     source, out, sevens = filled(32 * MIB, 4), filled(32 * MIB, 0), filled(32 * MIB, 7)

@@ -136,6 +136,8 @@ ebb_status Device::request(const Block &block, const Target &target, void *addre
     request.address = address;
     if (target.pool && target.pool->foreign)
         return target.pool->foreign->allocate(request, may_grow, out);
+    if (!may_grow && !address)
+        request.flags |= EBB_ALLOC_SPARE;
     return ebb_alloc_with(heap.pool, &request, out);
 }
 

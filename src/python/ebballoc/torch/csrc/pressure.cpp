@@ -242,7 +242,7 @@ std::vector<Device::Target> Device::targets_of(const PrivatePool &pool)
 }
 
 // A replay may write to any freed block of its pool, so such a pool lends a stream only its own, as
-// the default allocator does. Without graphs, a plain MemPool's idle chunks serve everyone anyway.
+// the default allocator does. A plain MemPool's idle chunks otherwise serve all streams anyway.
 std::vector<Device::Target> Device::lenders_to(cudaStream_t stream)
 {
     std::vector<Target> lenders;
@@ -250,7 +250,7 @@ std::vector<Device::Target> Device::lenders_to(cudaStream_t stream)
     std::lock_guard lock(mutex_);
     for (const auto &[id, pool] : pools_)
         for (const auto &[home, scope] : pool->scopes)
-            if (pool->lent && (pool->has_captured ? home == stream : pool->foreign != nullptr))
+            if (pool->lent && (home == stream || (pool->foreign && !pool->has_captured)))
                 lenders.push_back({pool, scope});
     return lenders;
 }
