@@ -352,6 +352,54 @@ def test_a_mem_pool_inside_a_capture_keeps_its_blocks_until_it_is_deleted():
     assert torch.cuda.memory_reserved() <= before + 8 * MIB
 
 
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_mem_pool_inside_a_capture_keeps_its_blocks_without_allocating(deleted):
+    source, out = filled(32 * MIB, 4), filled(32 * MIB, 0)
+    pool, graph = torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.use_mem_pool(pool):
+        workspace, idle = empty(32 * MIB), empty(256 * MIB)
+    with torch.cuda.graph(graph), torch.cuda.use_mem_pool(pool):
+        out.copy_(workspace.copy_(source))
+    del idle
+    if deleted:
+        before = torch.cuda.memory_reserved()
+        del pool
+        assert torch.cuda.memory_reserved() <= before - 248 * MIB
+    del workspace
+    others = [filled(32 * MIB, 7) for _ in range(10)]
+    graph.replay()
+    assert holds(out, 4)
+    assert all(holds(other, 7) for other in others)
+
+
+@pytest.mark.parametrize("ended_by", ["empty_cache", "a shortage"])
+def test_a_replay_keeps_a_pool_that_its_capture_did_not_allocate_in(ended_by):
+    source, out, sevens = filled(32 * MIB, 4), filled(32 * MIB, 0), filled(32 * MIB, 7)
+    pool_id, before = torch.cuda.graph_pool_handle(), torch.cuda.memory_reserved()
+    producer, consumer = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(producer, pool=pool_id):
+        handed_over = source.clone()
+    with torch.cuda.graph(consumer, pool=pool_id):
+        stall()
+        out.copy_(handed_over.copy_(source))
+    del handed_over, producer
+    time.sleep(0.05)  # the driver reports a graph's end from a thread of its own
+    torch.cuda.empty_cache()
+
+    if ended_by == "a shortage":
+        allow(MIB)
+    consumer.replay()
+    del consumer
+    with torch.cuda.stream(torch.cuda.Stream()):
+        other = sevens.clone()
+    torch.cuda.synchronize()
+    assert holds(out, 4)
+    assert holds(other, 7)
+    del other
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == before
+
+
 def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():
     source, pool = filled(MIB, 4), torch.cuda.MemPool()
     allow(400 * MIB)

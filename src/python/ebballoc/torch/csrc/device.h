@@ -35,7 +35,9 @@ struct PrivatePool {
     std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // one for each stream
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
     bool has_captured = false;
-    bool keeps_backed = false; // until the pool ends, and not only while its graphs live
+    // A graph may use it whose end we cannot see. Its scopes then stay backed, even once it is
+    // released, until the default allocator would give them back: at empty_cache or in a shortage.
+    bool unfollowed = false;
 };
 
 struct Block {
@@ -193,6 +195,7 @@ private:
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
+    void trim_unfollowed(MempoolId_t id);
     void collect_retired();
     bool has_idle_memory(MempoolId_t id);
     void apply_limit();
@@ -200,7 +203,7 @@ private:
     void cap_held(std::optional<bool> capped);
     bool alone(); // no other owner has a live block
     ebb_owner_stats owner_stats() const;
-    void wait_for_all_streams();
+    bool wait_for_all_streams(); // false if a capture forbids it
 
     // pools.cpp; all but the first four need the lock
     bool capture_is_open();

@@ -37,23 +37,21 @@ const std::shared_ptr<PrivatePool> &Device::use_pool(MempoolId_t id, bool for_gr
     if (!pool) {
         pool = std::make_shared<PrivatePool>();
         pool->id = id;
-        // A graph may use addresses that were allocated and freed in its pool outside the capture,
-        // as reduce-overhead does with inputs.
-        pool->for_graphs = pool->keeps_backed = for_graphs;
+        pool->for_graphs = for_graphs;
     }
     pool->uses++;
     return pool;
 }
 
-// A plain MemPool's idle chunks should serve others, unless a capture may have used their
-// addresses. A foreign segment may be registered with NCCL or mapped by peers, even while it is
-// idle.
+// A graph may use addresses that were allocated and freed in its pool outside the capture, as
+// reduce-overhead does with inputs. A foreign segment may be registered with NCCL or mapped by
+// peers, even while it is idle. A plain MemPool's idle chunks should otherwise serve others.
 void Device::update_backing(const PrivatePool &pool)
 {
     auto captures_into = [&](const Route &route) {
         return route.scopes_kept && route.pool.get() == &pool;
     };
-    bool keep = pool.keeps_backed || pool.foreign ||
+    bool keep = pool.for_graphs || pool.unfollowed || pool.foreign ||
                 std::any_of(routes_.begin(), routes_.end(), captures_into);
 
     for (const auto &[stream, scope] : pool.scopes)
@@ -115,9 +113,10 @@ void Device::release_pool(MempoolId_t id)
         return;
 
     pools_.erase(id);
-    pool->scopes.clear();
+    if (!pool->unfollowed || pool->foreign)
+        pool->scopes.clear();
     // A MemPool's destructor goes on to empty_cache, which looks for the pool's memory.
-    if (!pool->for_graphs || pool.use_count() > 1)
+    if (!pool->for_graphs || pool.use_count() > 1 || !pool->scopes.empty())
         retired_.push_back(std::move(pool));
     else
         footprint_.forget_scopes(pool->scope_ids);
@@ -164,8 +163,10 @@ void Device::begin_route(MempoolId_t id, std::function<bool(cudaStream_t)> filte
                        follows_joins ? std::make_shared<Joins>() : nullptr,
                        is_captures_own ? std::make_shared<std::atomic<size_t>>(0) : nullptr});
     has_routes_ = true;
-    if (is_captures_own) {
+    if (for_capture) {
         pool->has_captured = true;
+        // A graph does not hold a MemPool that is used inside its capture: that can be deleted.
+        pool->unfollowed |= !is_captures_own;
         update_backing(*pool);
     }
 }
@@ -207,7 +208,7 @@ void Device::end_route(MempoolId_t id)
     has_routes_ = !routes_.empty();
     if (ended.scopes_kept) {
         // We meet a graph only when its capture allocates, so there may be no way to see it end.
-        ended.pool->keeps_backed |= *ended.scopes_kept < ended.pool->scopes.size();
+        ended.pool->unfollowed |= *ended.scopes_kept < ended.pool->scopes.size();
         update_backing(*ended.pool);
     }
     lock.unlock();
@@ -225,8 +226,8 @@ Device::Target Device::route(Stream stream)
             target.joins = route->joins;
             if (target.captured && route->scopes_kept && *route->scopes_kept < pool.scopes.size())
                 target.scopes_kept = route->scopes_kept;
-            // A graph does not hold a MemPool that is used inside its capture: that can be deleted.
-            if (target.captured && !route->scopes_kept && !std::exchange(pool.keeps_backed, true))
+            // Another library's capture, or one that this thread's stream is not part of.
+            if (target.captured && !route->scopes_kept && !std::exchange(pool.unfollowed, true))
                 update_backing(pool);
             return target;
         }

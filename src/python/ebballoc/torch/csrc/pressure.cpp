@@ -143,13 +143,45 @@ size_t Device::largest_request()
 
 // The default allocator frees with cudaFree, which waits for every stream. Programs that leave out
 // a record_stream before empty_cache count on that.
-void Device::wait_for_all_streams()
+bool Device::wait_for_all_streams()
 {
     std::lock_guard no_capture_begins(capture_gate_);
     if (capture_is_open())
-        return;
+        return false;
     c10::cuda::CUDAGuard guard(index_);
     C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
+    return true;
+}
+
+// Gives back what released pools keep for replays that may be under way: all, or those of one id.
+void Device::trim_unfollowed(MempoolId_t id)
+{
+    std::vector<std::shared_ptr<PrivatePool>> drained;
+    std::vector<std::shared_ptr<ebb_scope>> in_use;
+
+    std::unique_lock lock(mutex_);
+    for (const auto &pool : retired_) {
+        if (pool->scopes.empty() || (id != kGeneralPool && id != pool->id))
+            continue;
+        if (pool.use_count() == 1)
+            drained.push_back(pool);
+        else
+            for (const auto &[stream, scope] : pool->scopes)
+                in_use.push_back(scope);
+    }
+    lock.unlock();
+    if ((drained.empty() && in_use.empty()) || !wait_for_all_streams())
+        return;
+
+    for (const auto &scope : in_use) {
+        check(ebb_scope_keep_backed(scope.get(), false));
+        trim(heap_.pool, ebb_scope_id(scope.get()));
+        check(ebb_scope_keep_backed(scope.get(), true));
+    }
+    lock.lock();
+    for (const auto &pool : drained)
+        pool->scopes.clear();
+    lock.unlock();
 }
 
 // Ends the released pools that have no block left, and trims the foreign ones that have.
@@ -163,7 +195,8 @@ void Device::collect_retired()
     {
         std::lock_guard lock(mutex_);
         for (auto &pool : retired_)
-            (pool.use_count() == 1 ? ended : lingering).push_back(std::move(pool));
+            (pool.use_count() == 1 && pool->scopes.empty() ? ended : lingering)
+                .push_back(std::move(pool));
         retired_ = lingering;
     }
     for (const auto &pool : ended)
@@ -204,8 +237,8 @@ void Device::empty_cache(MempoolId_t id)
     free_deferred();
     // Deleting a MemPool that has nothing to give back should cost the rest of the program nothing.
     bool gives_back = id == kGeneralPool || (!is_in_use && has_idle_memory(id));
-    if (gives_back)
-        wait_for_all_streams();
+    if (gives_back && wait_for_all_streams())
+        trim_unfollowed(id);
     collect_retired();
     if (id == kGeneralPool)
         trim(heap_.pool);
@@ -227,6 +260,7 @@ void Device::relieve()
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
         c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     free_deferred();
+    trim_unfollowed(kGeneralPool);
     collect_retired();
 }
 
