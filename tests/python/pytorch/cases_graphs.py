@@ -16,6 +16,7 @@ from pytorch.tools import (
     filled,
     holds,
     live_blocks,
+    other_frameworks_block,
     stall,
 )
 from support import MIB, ROOT, run_python
@@ -398,6 +399,31 @@ def test_a_replay_keeps_a_pool_that_its_capture_did_not_allocate_in(ended_by):
     del other
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == before
+
+
+@pytest.mark.parametrize("asker", ["torch", "another framework"])
+def test_a_shortage_waits_for_a_released_pool_only_to_serve_a_tensor(asker):
+    source, pool_id = filled(32 * MIB, 4), torch.cuda.graph_pool_handle()
+    producer, consumer = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(producer, pool=pool_id):
+        survivors = [source.clone()]
+    with torch.cuda.graph(consumer, pool=pool_id):
+        source.copy_(survivors[0])
+    del producer, consumer
+    torch.cuda.empty_cache()
+
+    busy = torch.cuda.Stream()
+    with torch.cuda.stream(busy):
+        for _ in range(4):
+            stall()
+    if asker == "torch":
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(2**40)
+    else:
+        survivors.clear()
+        with pytest.raises(AssertionError), other_frameworks_block(2**40):
+            pass
+    assert not busy.query()
 
 
 def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():

@@ -36,7 +36,8 @@ struct PrivatePool {
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
     bool has_captured = false;
     // A graph may use it whose end we cannot see. Its scopes then stay backed, even once it is
-    // released, until the default allocator would give them back: at empty_cache or in a shortage.
+    // released, until the default allocator would give them back: at empty_cache or when it runs
+    // out.
     bool unfollowed = false;
 };
 
@@ -195,7 +196,7 @@ private:
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
-    void trim_unfollowed(MempoolId_t id);
+    bool trim_unfollowed(MempoolId_t id); // false if it gave nothing back
     void collect_retired();
     bool has_idle_memory(MempoolId_t id);
     void apply_limit();
@@ -203,7 +204,7 @@ private:
     void cap_held(std::optional<bool> capped);
     bool alone(); // no other owner has a live block
     ebb_owner_stats owner_stats() const;
-    bool wait_for_all_streams(); // false if a capture forbids it
+    bool wait_for_all_streams(); // false if it could not
 
     // pools.cpp; all but the first four need the lock
     bool capture_is_open();

@@ -149,15 +149,17 @@ bool Device::wait_for_all_streams()
     if (capture_is_open())
         return false;
     c10::cuda::CUDAGuard guard(index_);
-    C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
-    return true;
+    cudaError_t result = cudaDeviceSynchronize();
+    C10_CUDA_CHECK_WARN(result);
+    return result == cudaSuccess;
 }
 
 // Gives back what released pools keep for replays that may be under way: all, or those of one id.
-void Device::trim_unfollowed(MempoolId_t id)
+// Its wait has no bound and breaks foreign captures, so it is not for the pressure callback.
+bool Device::trim_unfollowed(MempoolId_t id)
 {
     std::vector<std::shared_ptr<PrivatePool>> drained;
-    std::vector<std::shared_ptr<ebb_scope>> in_use;
+    std::multimap<MempoolId_t, std::shared_ptr<ebb_scope>> in_use;
 
     std::unique_lock lock(mutex_);
     for (const auto &pool : retired_) {
@@ -167,13 +169,15 @@ void Device::trim_unfollowed(MempoolId_t id)
             drained.push_back(pool);
         else
             for (const auto &[stream, scope] : pool->scopes)
-                in_use.push_back(scope);
+                in_use.emplace(pool->id, scope);
     }
     lock.unlock();
-    if ((drained.empty() && in_use.empty()) || !wait_for_all_streams())
-        return;
+    auto has_idle = [&](const auto &entry) { return has_idle_memory(entry.first); };
+    if ((drained.empty() && std::none_of(in_use.begin(), in_use.end(), has_idle)) ||
+        !wait_for_all_streams())
+        return false;
 
-    for (const auto &scope : in_use) {
+    for (const auto &[pool_id, scope] : in_use) {
         check(ebb_scope_keep_backed(scope.get(), false));
         trim(heap_.pool, ebb_scope_id(scope.get()));
         check(ebb_scope_keep_backed(scope.get(), true));
@@ -182,6 +186,7 @@ void Device::trim_unfollowed(MempoolId_t id)
     for (const auto &pool : drained)
         pool->scopes.clear();
     lock.unlock();
+    return true;
 }
 
 // Ends the released pools that have no block left, and trims the foreign ones that have.
@@ -260,7 +265,6 @@ void Device::relieve()
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
         c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     free_deferred();
-    trim_unfollowed(kGeneralPool);
     collect_retired();
 }
 
@@ -305,6 +309,9 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
         check(status);
     std::string explanation = ebb_last_error();
 
+    if (status == EBB_ERR_NO_MEMORY && trim_unfollowed(kGeneralPool) &&
+        request(block, target, address, true, &ptr) == EBB_OK)
+        return ptr;
     if (target.pool && target.pool->foreign) {
         // A foreign allocator can use our idle chunks only once the driver has them.
         relieve();
