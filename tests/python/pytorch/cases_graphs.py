@@ -1,5 +1,6 @@
 """CUDA graphs, their pools, and checkpoints."""
 
+import ctypes
 import gc
 import threading
 import time
@@ -10,6 +11,7 @@ import torch
 import ebballoc
 from pytorch.tools import (
     EMULATED,
+    RUNTIME,
     ForeignAllocator,
     allow,
     empty,
@@ -389,11 +391,13 @@ def test_a_replay_keeps_a_pool_that_its_capture_did_not_allocate_in(ended_by):
 
     if ended_by == "a shortage":
         allow(MIB)
+    failed = ebballoc.stats().failed_allocations
     consumer.replay()
     del consumer
     with torch.cuda.stream(torch.cuda.Stream()):
         other = sevens.clone()
     torch.cuda.synchronize()
+    assert ebballoc.stats().failed_allocations == failed
     assert holds(out, 4)
     assert holds(other, 7)
     del other
@@ -424,6 +428,62 @@ def test_a_shortage_waits_for_a_released_pool_only_to_serve_a_tensor(asker):
         with pytest.raises(AssertionError), other_frameworks_block(2**40):
             pass
     assert not busy.query()
+
+
+def release_after_a_capture(tensors_from):
+    """The tensors that outlive a deleted MemPool, which a capture has entered."""
+    source, pool, graph = filled(MIB, 4), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+    with torch.cuda.use_mem_pool(pool):
+        tensors = tensors_from()
+    with torch.cuda.graph(graph), torch.cuda.use_mem_pool(pool):
+        tensors[0][:MIB].copy_(source)
+    del graph, pool
+    torch.cuda.empty_cache()
+    return tensors
+
+
+@pytest.mark.parametrize("ended_by", ["empty_cache", "a shortage"])
+def test_a_released_pool_gives_back_the_chunks_of_small_tensors(ended_by):
+    tensors = release_after_a_capture(lambda: [empty(MIB) for _ in range(6)])
+    pool_id = next(
+        segment["segment_pool_id"]
+        for segment in torch.cuda.memory_snapshot()
+        if 0 <= tensors[0].data_ptr() - segment["address"] < segment["total_size"]
+    )
+    del tensors[1:]
+    if ended_by == "empty_cache":
+        torch.cuda.empty_cache()
+    else:
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(2**40)
+    assert sum(segment["total_size"] for segment in torch.cuda.memory_snapshot(pool_id)) == 2 * MIB
+
+
+def test_a_failure_counts_once_and_describes_what_is_left_after_a_released_pool():
+    tensors = release_after_a_capture(lambda: [empty(32 * MIB) for _ in range(2)])
+    del tensors[1]
+    failed = ebballoc.stats().failed_allocations
+    with pytest.raises(torch.OutOfMemoryError) as error:
+        empty(2**40)
+    assert ebballoc.stats().failed_allocations == failed + 1
+    assert "kept for CUDA graphs" not in str(error.value)
+
+
+def test_a_foreign_pool_gets_the_room_of_a_released_pool_whose_last_free_was_put_off():
+    handle = ctypes.c_void_p()
+    assert RUNTIME.cudaStreamCreate(ctypes.byref(handle)) == 0
+
+    def on_external_stream():
+        with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+            return [empty(32 * MIB)]
+
+    tensors, allocator = release_after_a_capture(on_external_stream), ForeignAllocator()
+    allow(MIB)
+    tensors.clear()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator.handle)):
+        assert allocator.gave(empty(32 * MIB))
+    del pool
+    assert RUNTIME.cudaStreamDestroy(handle) == 0
 
 
 def test_a_stream_reuses_what_it_allocated_in_a_pool_before_a_capture():

@@ -196,7 +196,7 @@ private:
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
-    bool trim_unfollowed(MempoolId_t id); // false if it gave nothing back
+    void trim_unfollowed(MempoolId_t id, bool only_if_idle);
     void collect_retired();
     bool has_idle_memory(MempoolId_t id);
     void apply_limit();

@@ -13,6 +13,8 @@ using c10::CachingAllocator::format_size;
 namespace
 {
 
+constexpr size_t kSmallChunkBytes = size_t{2} << 20; // what backs small blocks
+
 size_t remainder(size_t whole, size_t part)
 {
     return whole - std::min(whole, part);
@@ -26,6 +28,14 @@ void trim(ebb_pool *pool, uint64_t scope_id = 0)
     if (status != EBB_OK && status != EBB_ERR_TIMEOUT) {
         TORCH_WARN("ebballoc: idle memory was not given back: ", ebb_last_error());
     }
+}
+
+// Throws if the request failed for another reason.
+std::string explain_shortage(ebb_status status)
+{
+    if (status != EBB_ERR_NO_MEMORY && status != EBB_ERR_OVERFLOW && status != EBB_ERR_TIMEOUT)
+        check(status);
+    return ebb_last_error();
 }
 
 } // namespace
@@ -155,8 +165,8 @@ bool Device::wait_for_all_streams()
 }
 
 // Gives back what released pools keep for replays that may be under way: all, or those of one id.
-// Its wait has no bound and breaks foreign captures, so it is not for the pressure callback.
-bool Device::trim_unfollowed(MempoolId_t id)
+// Its wait has no bound and breaks foreign captures, so it is not for another framework's request.
+void Device::trim_unfollowed(MempoolId_t id, bool only_if_idle)
 {
     std::vector<std::shared_ptr<PrivatePool>> drained;
     std::multimap<MempoolId_t, std::shared_ptr<ebb_scope>> in_use;
@@ -172,10 +182,12 @@ bool Device::trim_unfollowed(MempoolId_t id)
                 in_use.emplace(pool->id, scope);
     }
     lock.unlock();
-    auto has_idle = [&](const auto &entry) { return has_idle_memory(entry.first); };
-    if ((drained.empty() && std::none_of(in_use.begin(), in_use.end(), has_idle)) ||
+    auto is_worth_it = [&](const auto &entry) {
+        return !only_if_idle || has_idle_memory(entry.first);
+    };
+    if ((drained.empty() && std::none_of(in_use.begin(), in_use.end(), is_worth_it)) ||
         !wait_for_all_streams())
-        return false;
+        return;
 
     for (const auto &[pool_id, scope] : in_use) {
         check(ebb_scope_keep_backed(scope.get(), false));
@@ -186,7 +198,6 @@ bool Device::trim_unfollowed(MempoolId_t id)
     for (const auto &pool : drained)
         pool->scopes.clear();
     lock.unlock();
-    return true;
 }
 
 // Ends the released pools that have no block left, and trims the foreign ones that have.
@@ -217,8 +228,9 @@ bool Device::has_idle_memory(MempoolId_t id)
     std::vector<SegmentInfo> all = segments();
     return std::any_of(all.begin(), all.end(), [&](const SegmentInfo &segment) {
         size_t idle = segment.total_size - segment.active_size;
+        size_t chunk = segment.is_large ? chunk_bytes_ : kSmallChunkBytes;
         return segment.owner_private_pool_id == id &&
-               (segment.active_size == 0 || (segment.is_expandable && idle >= chunk_bytes_));
+               (segment.active_size == 0 || (segment.is_expandable && idle >= chunk));
     });
 }
 
@@ -243,7 +255,7 @@ void Device::empty_cache(MempoolId_t id)
     // Deleting a MemPool that has nothing to give back should cost the rest of the program nothing.
     bool gives_back = id == kGeneralPool || (!is_in_use && has_idle_memory(id));
     if (gives_back && wait_for_all_streams())
-        trim_unfollowed(id);
+        trim_unfollowed(id, /*only_if_idle=*/false);
     collect_retired();
     if (id == kGeneralPool)
         trim(heap_.pool);
@@ -265,6 +277,8 @@ void Device::relieve()
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
         c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     free_deferred();
+    if (Cause::is_pytorch())
+        trim_unfollowed(kGeneralPool, /*only_if_idle=*/true);
     collect_retired();
 }
 
@@ -305,20 +319,17 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
                 status = request(block, other, address, false, &ptr);
     if (status == EBB_OK)
         return ptr;
-    if (status != EBB_ERR_NO_MEMORY && status != EBB_ERR_OVERFLOW && status != EBB_ERR_TIMEOUT)
-        check(status);
-    std::string explanation = ebb_last_error();
+    std::string explanation = explain_shortage(status);
 
-    if (status == EBB_ERR_NO_MEMORY && trim_unfollowed(kGeneralPool) &&
-        request(block, target, address, true, &ptr) == EBB_OK)
-        return ptr;
     if (target.pool && target.pool->foreign) {
         // A foreign allocator can use our idle chunks only once the driver has them.
         relieve();
         if (!current_stream().capturing())
             trim(heap_.pool);
-        if (request(block, target, address, true, &ptr) == EBB_OK)
+        status = request(block, target, address, true, &ptr);
+        if (status == EBB_OK)
             return ptr;
+        explanation = explain_shortage(status);
     } else if (!target.pool && !address) {
         for (const Target &lender : lenders_to(block.stream.handle)) {
             if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
