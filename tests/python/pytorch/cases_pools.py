@@ -106,6 +106,16 @@ def test_deleting_a_mem_pool_costs_nothing_unless_it_has_idle_memory(foreign):
     del tensor
 
 
+def test_deleting_a_mem_pool_costs_nothing_if_a_tensor_pins_each_chunk():
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        tensors = sorted((empty(MIB) for _ in range(6)), key=torch.Tensor.data_ptr)
+    del tensors[1::2]
+    assert sum(segment["total_size"] for segment in pool.snapshot()) == 6 * MIB
+    stall()
+    del pool
+    assert not torch.cuda.current_stream().query()
+
+
 def test_a_foreign_allocator_supplies_its_pool():
     allocator, before = ForeignAllocator(), torch.cuda.memory_reserved()
     torch.cuda.memory._record_memory_history(stacks="python")

@@ -20,6 +20,16 @@ size_t remainder(size_t whole, size_t part)
     return whole - std::min(whole, part);
 }
 
+size_t largest_gap(const SegmentInfo &segment)
+{
+    size_t largest = 0;
+
+    for (const auto &block : segment.blocks)
+        if (!block.active)
+            largest = std::max(largest, block.size);
+    return largest;
+}
+
 // After a timeout the pool's thread finishes the work.
 void trim(ebb_pool *pool, uint64_t scope_id = 0)
 {
@@ -222,15 +232,15 @@ void Device::collect_retired()
             trim(pool->foreign->heap().pool);
 }
 
-// A foreign segment can go back only whole.
+// A foreign segment can go back only whole, and so can a chunk.
 bool Device::has_idle_memory(MempoolId_t id)
 {
     std::vector<SegmentInfo> all = segments();
     return std::any_of(all.begin(), all.end(), [&](const SegmentInfo &segment) {
-        size_t idle = segment.total_size - segment.active_size;
         size_t chunk = segment.is_large ? chunk_bytes_ : kSmallChunkBytes;
         return segment.owner_private_pool_id == id &&
-               (segment.active_size == 0 || (segment.is_expandable && idle >= chunk));
+               (segment.active_size == 0 ||
+                (segment.is_expandable && largest_gap(segment) >= chunk));
     });
 }
 
