@@ -10,7 +10,7 @@
 #define USAGE                                                                                      \
     "usage: ebb-stress [--seed=N] [--operations=N] [--seconds=N] [--threads=N] [--streams=N]\n"    \
     "                  [--limit=SIZE] [--fill=PERCENT] [--flags=POOL_FLAGS] [--chunk=SIZE]\n"      \
-    "                  [--spill=SIZE] [--faults]\n"                                                \
+    "                  [--spill=SIZE] [--steady] [--faults]\n"                                     \
     "With one thread on the emulator, a seed repeats exactly. --faults needs that too.\n"
 
 struct settings settings = {.seed = 1, .threads = 1, .streams = 8, .limit = 4 * GIB, .fill = 60};
@@ -65,7 +65,7 @@ static void act_change_phase(struct actor *actor)
 {
     size_t full = settings.limit / settings.threads / 100 * settings.fill;
 
-    actor->budget = one_in(actor, 5) ? full / 4 : full;
+    actor->budget = one_in(actor, 5) && !settings.steady ? full / 4 : full;
 }
 
 static void ignore_event(void *context, const ebb_event *event)
@@ -92,7 +92,7 @@ static void act_replace_measure(struct actor *actor)
 
 static void act_squeeze(struct actor *actor)
 {
-    if (pthread_rwlock_trywrlock(&capture_lock) != 0)
+    if (settings.steady || pthread_rwlock_trywrlock(&capture_lock) != 0)
         return;
     POOL(actor, ebb_pool_set_limit(pool, settings.limit / 2));
     act_allocate_or_free(actor);
@@ -103,6 +103,7 @@ static void act_squeeze(struct actor *actor)
 static void act_audit(struct actor *actor)
 {
     POOL(actor, ebb_pool_check(pool));
+    model_sample();
     if (settings.threads == 1)
         model_compare();
 }
@@ -200,12 +201,13 @@ static bool read_settings(int argc, char **argv)
                                             {.name = "flags", .has_arg = 1},
                                             {.name = "chunk", .has_arg = 1},
                                             {.name = "spill", .has_arg = 1},
+                                            {.name = "steady"},
                                             {.name = "faults"},
                                             {0}};
     size_t *values[] = {&settings.seed,    &settings.operations, &settings.seconds,
                         &settings.threads, &settings.streams,    &settings.limit,
                         &settings.fill,    &settings.flags,      &settings.chunk,
-                        &settings.spill,   &settings.faults};
+                        &settings.spill,   &settings.steady,     &settings.faults};
     int index;
 
     for (int found; (found = getopt_long(argc, argv, "", options, &index)) != -1;)

@@ -17,6 +17,8 @@ static size_t live_blocks;
 static size_t need_bytes[OWNER_COUNT];
 static size_t allocations;
 static size_t refusals;
+static size_t samples;
+static size_t sampled_live_bytes; /* their sum */
 
 static size_t total_live_bytes(void)
 {
@@ -77,6 +79,17 @@ void model_count_refusal(void)
     pthread_mutex_unlock(&lock);
 }
 
+void model_sample(void)
+{
+    ebb_stats stats = {.struct_size = sizeof stats};
+
+    RIG_OK(ebb_pool_stats(pool, &stats));
+    pthread_mutex_lock(&lock);
+    samples++;
+    sampled_live_bytes += stats.live_bytes;
+    pthread_mutex_unlock(&lock);
+}
+
 #define SAME(theirs, ours)                                                                         \
     RIG_ASSERT((theirs) == (ours), #theirs " is %zu, and %zu in the model", (size_t)(theirs), ours)
 
@@ -106,12 +119,14 @@ void model_compare(void)
 void model_report(void)
 {
     ebb_stats stats = {.struct_size = sizeof stats};
+    size_t mean_live_bytes = sampled_live_bytes / max_size(samples, 1);
 
     RIG_OK(ebb_pool_stats(pool, &stats));
-    printf("%zu allocations, %zu refused; need %s, peak held %s; %zu moved chunks, %zu released, "
-           "%zu stream waits, %zu host waits\n",
-           allocations, refusals, ebb_size_text(stats.need_bytes).text,
-           ebb_size_text(stats.peak_held_bytes).text, (size_t)stats.moved_chunks,
-           (size_t)stats.release_calls, (size_t)stats.stream_waits, (size_t)stats.host_waits);
+    printf("%zu allocations, %zu refused; mean live %s, need %s, peak held %s; %zu moved chunks, "
+           "%zu released, %zu stream waits, %zu host waits\n",
+           allocations, refusals, ebb_size_text(mean_live_bytes).text,
+           ebb_size_text(stats.need_bytes).text, ebb_size_text(stats.peak_held_bytes).text,
+           (size_t)stats.moved_chunks, (size_t)stats.release_calls, (size_t)stats.stream_waits,
+           (size_t)stats.host_waits);
     RIG_ASSERT(refusals <= allocations, "most allocations were refused");
 }

@@ -39,6 +39,7 @@ struct settings {
     size_t flags;
     size_t chunk;
     size_t spill;
+    size_t steady; /* no quiet phases, and the limit stays */
     size_t faults;
 };
 
@@ -149,6 +150,7 @@ void model_occupy(const struct block *block);
 void model_vacate(const struct block *block);
 void model_count(const struct block *block, bool live);
 void model_count_refusal(void);
+void model_sample(void);  /* for the report of how full the pool was */
 void model_compare(void); /* only while no other thread uses the pool */
 void model_report(void);
 
