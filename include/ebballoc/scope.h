@@ -56,6 +56,13 @@ EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_backed(ebb_scope *scope, bool ke
  */
 EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_for_graph(ebb_scope *scope, ebb_stream stream);
 
+/**
+ * Lets go of what a graph keeps, for a graph that the driver is never told to destroy. It must not
+ * be capturing or running, and must never be launched again. `capture_id` is the one that
+ * cuStreamGetCaptureInfo gave. For a graph that keeps nothing in this pool, it does nothing.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_pool_forget_graph(ebb_pool *pool, uint64_t capture_id);
+
 /** Gives up the handle. Live blocks stay valid, and the scope ends after the last one. */
 EBB_API ebb_status ebb_scope_close(ebb_scope *scope);
 

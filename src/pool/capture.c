@@ -211,6 +211,17 @@ void ebb_captures_sweep(ebb_pool *pool, bool all)
             end_capture(capture);
 }
 
+ebb_status ebb_pool_forget_graph(ebb_pool *pool, uint64_t capture_id)
+{
+    EBB_REQUIRE_POOL(pool);
+    pool_lock(pool);
+    LIST_EACH(struct capture, capture, &pool->captures, link)
+        if (capture->id == capture_id)
+            end_capture(capture);
+    pool_unlock(pool);
+    return EBB_OK;
+}
+
 bool ebb_captures_ending(ebb_pool *pool, bool give_up)
 {
     bool ending = false;

@@ -57,6 +57,7 @@
     <elf-symbol name='ebb_pool_device' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_device_memory' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_enable_peer' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_pool_forget_graph' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_maintain' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_owner' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_owner_stats' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -511,6 +512,13 @@
     <function-decl name='ebb_unpin' mangled-name='ebb_unpin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_unpin@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eaa32e2f' name='ptr'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/pool/capture.c' language='LANG_C11'>
+    <function-decl name='ebb_pool_forget_graph' mangled-name='ebb_pool_forget_graph' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_forget_graph@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='9c313c2d' name='capture_id'/>
       <return type-id='11a4b126'/>
     </function-decl>
   </abi-instr>

@@ -65,6 +65,35 @@ Test(captures, memory_lives_until_the_last_launch_of_a_destroyed_graph_ends)
     trim_down_to(0);
 }
 
+Test(captures, forgetting_a_graph_lets_go_of_its_memory_and_of_no_other)
+{
+    cu_graph_exec other = capture_churn(stream_b, BLOCK, NULL);
+    char *input = take_filled(BLOCK, stream_a, 1);
+    int capturing;
+    uint64_t id;
+
+    begin(stream_a);
+    RIG_CU(rig.driver->capture_info(stream_a, &capturing, &id, NULL, NULL, NULL));
+    churn(BLOCK, stream_a);
+    give_checked(input, stream_a, 1);
+    cu_graph_exec leaked = rig_end_capture(stream_a);
+    launch(leaked, stream_a);
+    rig_sync(stream_a);
+    assert_ok(ebb_pool_trim(pool));
+    assert_size(stats().held_bytes, ==, 3 * BLOCK);
+
+    for (int i = 0; i < 2; i++) {
+        assert_ok(ebb_pool_forget_graph(pool, id));
+        assert_ok(ebb_pool_trim(pool));
+        assert_size(stats().held_bytes, ==, BLOCK);
+    }
+    assert_fails(ebb_pool_forget_graph(NULL, id), EBB_ERR_INVALID, "pool");
+    destroy(leaked);
+    launch(other, stream_b);
+    destroy(other);
+    trim_down_to(0);
+}
+
 Test(captures, a_capture_takes_no_memory_that_queued_work_still_uses)
 {
     char *block = take_filled(BLOCK, stream_a, 1);

@@ -684,3 +684,51 @@ def test_a_checkpoint_restores_a_block_that_another_streams_segment_lent():
     torch._C._cuda_setCheckpointPoolState(0, state, [], [])
     assert live_blocks(pool.id) == {address}
     torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+
+
+def test_graphs_give_their_memory_back_in_debug_mode():
+    # The mode cannot be turned off, and PyTorch then never destroys the driver's graphs.
+    run_python(
+        """
+        import contextlib, itertools, torch, ebballoc.torch
+        from pytorch.cases_graphs import capture_relay
+        from pytorch.tools import EMULATED, RUNTIME, ForeignAllocator, allow, filled, holds, stall
+        ebballoc.torch.install()
+        size = 2**25
+        source = filled(size, 3)
+        torch.cuda.CUDAGraph().enable_debug_mode()
+        survivor, survivors_result = capture_relay(source)
+        output = filled(size, 0)
+        torch.cuda.empty_cache()
+        before = torch.cuda.memory_reserved()
+
+        for kind, ended_by in itertools.product(
+            ("own", "mem_pool", "foreign", "nested"), ("empty_cache", "shortage")
+        ):
+            allocator = ForeignAllocator()
+            pool = torch.cuda.MemPool(allocator.handle if kind == "foreign" else None)
+            graph = torch.cuda.CUDAGraph()
+            nest = torch.cuda.use_mem_pool(pool) if kind == "nested" else contextlib.nullcontext()
+            with torch.cuda.graph(graph, pool=None if kind in ("own", "nested") else pool.id), nest:
+                output.copy_(source.clone())
+            output.copy_(filled(size, 0))
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                stall()
+                graph.replay()
+            del graph, pool
+            if ended_by == "shortage":
+                allow(before + size - torch.cuda.memory_reserved())
+                assert holds(filled(size, 9), 9)
+                torch.cuda.set_per_process_memory_fraction(1.0)
+            torch.cuda.empty_cache()
+            assert torch.cuda.memory_reserved() == before, (kind, ended_by)
+            assert not allocator.segments and holds(output, 3)
+
+        source.copy_(filled(size, 4))
+        survivor.replay()
+        assert holds(survivors_result, 4)
+        assert not (EMULATED and RUNTIME.emulated_violation()), RUNTIME.emulated_violation()
+        """,
+        cwd=ROOT / "tests" / "python",
+    )

@@ -35,6 +35,7 @@ struct PrivatePool {
     std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // one for each stream
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
     bool has_captured = false;
+    std::vector<uint64_t> capture_ids; // of the graphs that hold it
     // A graph may use it whose end we cannot see. Its scopes then stay backed, even once it is
     // released, until the default allocator would give them back: at empty_cache or when it runs
     // out.
@@ -168,6 +169,7 @@ private:
         bool for_capture;
         std::shared_ptr<Joins> joins;
         ScopesKept scopes_kept;
+        bool capture_is_noted = false;
     };
 
     struct Deferred {
@@ -196,6 +198,7 @@ private:
     void *recover(Block &block, const Target &target, void *address, ebb_status status);
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
+    void forget_released_graphs(MempoolId_t id);
     void trim_unfollowed(MempoolId_t id, bool only_if_idle);
     void collect_retired();
     bool has_idle_memory(MempoolId_t id);
@@ -212,6 +215,7 @@ private:
     void keep_for_graph(const Target &target, cudaStream_t stream);
     Target route(Stream stream);
     Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream, bool captured);
+    void note_capture(Stream stream);
     void update_backing(const PrivatePool &pool);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
     const std::shared_ptr<PrivatePool> &use_pool(MempoolId_t id, bool for_graphs);
@@ -249,6 +253,7 @@ private:
     double fraction_ = 1;
     std::map<MempoolId_t, std::shared_ptr<PrivatePool>> pools_;
     std::vector<std::shared_ptr<PrivatePool>> retired_; // released, perhaps with live blocks
+    std::map<uint64_t, MempoolId_t> released_graphs_;   // by capture id
     std::vector<Route> routes_;
     std::vector<Deferred> deferred_;
     size_t deferred_bytes_ = 0;

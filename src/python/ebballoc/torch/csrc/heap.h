@@ -6,6 +6,8 @@
 #include <ebballoc/inspect.h>
 #include <ebballoc/scope.h>
 
+#include <optional>
+
 namespace ebballoc
 {
 
@@ -48,6 +50,15 @@ struct Stream {
         if (handle && cudaStreamIsCapturing(handle, &status) != cudaSuccess)
             std::ignore = cudaGetLastError();
         return status != cudaStreamCaptureStatusNone;
+    }
+
+    std::optional<uint64_t> capture_id() const
+    {
+        cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+        unsigned long long id = 0;
+        if (handle && cudaStreamGetCaptureInfo(handle, &status, &id) != cudaSuccess)
+            std::ignore = cudaGetLastError();
+        return status == cudaStreamCaptureStatusActive ? std::optional<uint64_t>(id) : std::nullopt;
     }
 };
 

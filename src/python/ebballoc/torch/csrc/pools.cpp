@@ -113,6 +113,8 @@ void Device::release_pool(MempoolId_t id)
         return;
 
     pools_.erase(id);
+    for (uint64_t capture_id : pool->capture_ids)
+        released_graphs_.emplace(capture_id, id);
     if (!pool->unfollowed || pool->foreign)
         pool->scopes.clear();
     // A MemPool's destructor goes on to empty_cache, which looks for the pool's memory.
@@ -216,6 +218,20 @@ void Device::end_route(MempoolId_t id)
         ended.joins->close();
 }
 
+// The capture's own pool need not be the one that it allocates in.
+void Device::note_capture(Stream stream)
+{
+    for (Route &route : routes_) {
+        if (!route.scopes_kept || route.capture_is_noted || route.pool->uses == 0 ||
+            !route.filter(stream.handle))
+            continue;
+        if (std::optional<uint64_t> id = stream.capture_id()) {
+            route.pool->capture_ids.push_back(*id);
+            route.capture_is_noted = true;
+        }
+    }
+}
+
 Device::Target Device::route(Stream stream)
 {
     std::lock_guard lock(mutex_);
@@ -224,6 +240,8 @@ Device::Target Device::route(Stream stream)
             Target target = open(route->pool, stream.handle, stream.capturing());
             PrivatePool &pool = *route->pool;
             target.joins = route->joins;
+            if (target.captured)
+                note_capture(stream);
             if (target.captured && route->scopes_kept && *route->scopes_kept < pool.scopes.size())
                 target.scopes_kept = route->scopes_kept;
             // Another library's capture, or one that this thread's stream is not part of.

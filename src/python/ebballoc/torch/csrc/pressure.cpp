@@ -174,6 +174,37 @@ bool Device::wait_for_all_streams()
     return result == cudaSuccess;
 }
 
+// After enable_debug_mode, PyTorch never destroys the driver's graphs, so the pool cannot see them
+// end. Those of a released pool are not replayed again. It waits as trim_unfollowed does.
+void Device::forget_released_graphs(MempoolId_t id)
+{
+    std::vector<uint64_t> capture_ids;
+    std::vector<std::shared_ptr<PrivatePool>> foreign_pools;
+
+    std::unique_lock lock(mutex_);
+    for (const auto &[capture_id, pool_id] : released_graphs_)
+        if (id == kGeneralPool || id == pool_id)
+            capture_ids.push_back(capture_id);
+    for (const auto &[pool_id, pool] : pools_)
+        if (pool->foreign)
+            foreign_pools.push_back(pool);
+    std::copy_if(retired_.begin(), retired_.end(), std::back_inserter(foreign_pools),
+                 [](const auto &pool) { return pool->foreign != nullptr; });
+    lock.unlock();
+    if (capture_ids.empty() || !wait_for_all_streams())
+        return;
+
+    for (uint64_t capture_id : capture_ids) {
+        check(ebb_pool_forget_graph(heap_.pool, capture_id));
+        for (const auto &pool : foreign_pools)
+            check(ebb_pool_forget_graph(pool->foreign->heap().pool, capture_id));
+    }
+    lock.lock();
+    for (uint64_t capture_id : capture_ids)
+        released_graphs_.erase(capture_id);
+    lock.unlock();
+}
+
 // Gives back what released pools keep for replays that may be under way: all, or those of one id.
 // Its wait has no bound and breaks foreign captures, so it is not for another framework's request.
 void Device::trim_unfollowed(MempoolId_t id, bool only_if_idle)
@@ -264,8 +295,10 @@ void Device::empty_cache(MempoolId_t id)
     free_deferred();
     // Deleting a MemPool that has nothing to give back should cost the rest of the program nothing.
     bool gives_back = id == kGeneralPool || (!is_in_use && has_idle_memory(id));
-    if (gives_back && wait_for_all_streams())
+    if (gives_back && wait_for_all_streams()) {
+        forget_released_graphs(id);
         trim_unfollowed(id, /*only_if_idle=*/false);
+    }
     collect_retired();
     if (id == kGeneralPool)
         trim(heap_.pool);
@@ -287,8 +320,10 @@ void Device::relieve()
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
         c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     free_deferred();
-    if (Cause::is_pytorch())
+    if (Cause::is_pytorch()) {
+        forget_released_graphs(kGeneralPool);
         trim_unfollowed(kGeneralPool, /*only_if_idle=*/true);
+    }
     collect_retired();
 }
 
