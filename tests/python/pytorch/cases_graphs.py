@@ -686,6 +686,32 @@ def test_a_checkpoint_restores_a_block_that_another_streams_segment_lent():
     torch._C._cuda_cudaCachingAllocator_raw_delete(address)
 
 
+def test_a_copy_of_the_drivers_graph_keeps_its_memory_after_the_graph_is_deleted():
+    source, output = filled(32 * MIB, 3), filled(32 * MIB, 0)
+    graph, copy = torch.cuda.CUDAGraph(keep_graph=True), ctypes.c_void_p()
+    with torch.cuda.graph(graph):
+        output.copy_(source.clone())
+    raw, no_flags = ctypes.c_void_p(graph.raw_cuda_graph()), ctypes.c_ulonglong(0)
+    assert RUNTIME.cudaGraphInstantiateWithFlags(ctypes.byref(copy), raw, no_flags) == 0
+    del graph
+    torch.cuda.empty_cache()
+    assert RUNTIME.cudaGraphLaunch(copy, None) == 0
+    assert holds(output, 3)
+    assert RUNTIME.cudaGraphExecDestroy(copy) == 0
+
+
+def test_a_shortage_does_not_wait_for_a_graph_that_has_ended():
+    capture_relay(filled(32 * MIB, 3))
+    ebballoc.trim()
+    stream, foreign_graph = torch.cuda.Stream(), ctypes.c_void_p()
+    handle, relaxed = ctypes.c_void_p(stream.cuda_stream), 2
+    assert RUNTIME.cudaStreamBeginCapture(handle, relaxed) == 0  # a wait would break this
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(2**40)
+    assert RUNTIME.cudaStreamEndCapture(handle, ctypes.byref(foreign_graph)) == 0
+    assert RUNTIME.cudaGraphDestroy(foreign_graph) == 0
+
+
 def test_graphs_give_their_memory_back_in_debug_mode():
     # The mode cannot be turned off, and PyTorch then never destroys the driver's graphs.
     run_python(
@@ -724,6 +750,15 @@ def test_graphs_give_their_memory_back_in_debug_mode():
             torch.cuda.empty_cache()
             assert torch.cuda.memory_reserved() == before, (kind, ended_by)
             assert not allocator.segments and holds(output, 3)
+
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            freed, graph = filled(size, 5), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=stream):
+                output.copy_(freed)
+                del freed
+        del graph
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == before
 
         source.copy_(filled(size, 4))
         survivor.replay()

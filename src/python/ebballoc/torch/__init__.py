@@ -70,6 +70,18 @@ def _stop_registering_all_tensors() -> None:
             )
 
 
+def _watch_for_graph_debug_mode(adapter: ctypes.CDLL) -> None:
+    """The mode leaks every later graph of the process, and PyTorch has no call that reports it."""
+    enable = torch.cuda.CUDAGraph.enable_debug_mode
+
+    @functools.wraps(enable)
+    def enable_debug_mode(graph: torch.cuda.CUDAGraph) -> None:
+        adapter.ebb_torch_expect_leaked_graphs()
+        enable(graph)
+
+    torch.cuda.CUDAGraph.enable_debug_mode = enable_debug_mode
+
+
 def is_installed() -> bool:
     """Whether every CUDA tensor of this process comes from the pool."""
     return torch.version.cuda is not None and torch.cuda.get_allocator_backend() == "ebballoc"
@@ -88,13 +100,13 @@ def install() -> None:
         _check()
         if is_installed():
             return
-        replace_allocator = _build.load(
-            "allocator", _SOURCES, libraries=_LIBRARIES
-        ).ebb_torch_install
+        adapter = _build.load("allocator", _SOURCES, libraries=_LIBRARIES)
+        replace_allocator = adapter.ebb_torch_install
         replace_allocator.restype = ctypes.c_char_p
         if reason := replace_allocator():
             raise StateError(f"PyTorch keeps its allocator ({reason.decode()}): {_TOO_LATE}")
         _stop_registering_all_tensors()
+        _watch_for_graph_debug_mode(adapter)
 
 
 @functools.cache

@@ -174,6 +174,9 @@ void *Device::enter(void *ptr, Block &&block)
 bool Device::free(void *ptr)
 {
     std::unique_lock lock(mutex_);
+    // A graph also keeps what is freed in its capture.
+    if (C10_UNLIKELY(!routes_.empty() && graphs_leak))
+        note_capture(current_stream());
     auto take = [&](auto &table, auto found) {
         auto block = std::move(found->second);
         table.erase(found);

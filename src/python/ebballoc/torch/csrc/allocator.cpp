@@ -482,3 +482,8 @@ extern "C" __attribute__((visibility("default"))) const char *ebb_torch_install(
     }
     return reason.c_str();
 }
+
+extern "C" __attribute__((visibility("default"))) void ebb_torch_expect_leaked_graphs()
+{
+    ebballoc::graphs_leak = true;
+}

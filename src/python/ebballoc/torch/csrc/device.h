@@ -12,6 +12,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include <set>
 #include <thread>
 
 namespace ebballoc
@@ -20,6 +21,10 @@ namespace ebballoc
 constexpr MempoolId_t kGeneralPool{0, 0};
 
 inline std::atomic<bool> in_forked_child{false};
+
+// After enable_debug_mode, PyTorch never destroys the driver's graphs, so the pool cannot see them
+// end.
+inline std::atomic<bool> graphs_leak{false};
 
 // A MemPool, or the pool of one or more CUDA graphs. Its blocks keep it alive.
 struct PrivatePool {
@@ -35,7 +40,7 @@ struct PrivatePool {
     std::map<cudaStream_t, std::shared_ptr<ebb_scope>> scopes; // one for each stream
     std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
     bool has_captured = false;
-    std::vector<uint64_t> capture_ids; // of the graphs that hold it
+    std::set<uint64_t> capture_ids; // of its graphs, once graphs leak
     // A graph may use it whose end we cannot see. Its scopes then stay backed, even once it is
     // released, until the default allocator would give them back: at empty_cache or when it runs
     // out.
@@ -169,7 +174,6 @@ private:
         bool for_capture;
         std::shared_ptr<Joins> joins;
         ScopesKept scopes_kept;
-        bool capture_is_noted = false;
     };
 
     struct Deferred {

@@ -218,30 +218,29 @@ void Device::end_route(MempoolId_t id)
         ended.joins->close();
 }
 
-// The capture's own pool need not be the one that it allocates in.
+// Lists a graph that will leak under its own pool, which need not be the one that it allocates in.
 void Device::note_capture(Stream stream)
 {
-    for (Route &route : routes_) {
-        if (!route.scopes_kept || route.capture_is_noted || route.pool->uses == 0 ||
-            !route.filter(stream.handle))
-            continue;
-        if (std::optional<uint64_t> id = stream.capture_id()) {
-            route.pool->capture_ids.push_back(*id);
-            route.capture_is_noted = true;
-        }
-    }
+    std::optional<uint64_t> id = graphs_leak ? stream.capture_id() : std::nullopt;
+    if (!id)
+        return;
+    // The newest, as the route of a failed capture stays and may match its graph's next one.
+    auto own = std::find_if(routes_.rbegin(), routes_.rend(), [&](const Route &route) {
+        return route.scopes_kept && route.pool->uses > 0 && route.filter(stream.handle);
+    });
+    if (own != routes_.rend())
+        own->pool->capture_ids.insert(*id);
 }
 
 Device::Target Device::route(Stream stream)
 {
     std::lock_guard lock(mutex_);
+    note_capture(stream);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
         if (route->pool->uses > 0 && route->filter(stream.handle)) {
             Target target = open(route->pool, stream.handle, stream.capturing());
             PrivatePool &pool = *route->pool;
             target.joins = route->joins;
-            if (target.captured)
-                note_capture(stream);
             if (target.captured && route->scopes_kept && *route->scopes_kept < pool.scopes.size())
                 target.scopes_kept = route->scopes_kept;
             // Another library's capture, or one that this thread's stream is not part of.

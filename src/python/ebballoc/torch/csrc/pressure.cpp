@@ -174,8 +174,8 @@ bool Device::wait_for_all_streams()
     return result == cudaSuccess;
 }
 
-// After enable_debug_mode, PyTorch never destroys the driver's graphs, so the pool cannot see them
-// end. Those of a released pool are not replayed again. It waits as trim_unfollowed does.
+// Takes the leaked graphs of released pools for ended, as the default allocator does. It waits like
+// trim_unfollowed.
 void Device::forget_released_graphs(MempoolId_t id)
 {
     std::vector<uint64_t> capture_ids;
