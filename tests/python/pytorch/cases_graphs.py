@@ -767,3 +767,32 @@ def test_graphs_give_their_memory_back_in_debug_mode():
         """,
         cwd=ROOT / "tests" / "python",
     )
+
+
+def test_the_pool_of_a_failed_capture_does_not_end_its_graphs_next_one():
+    run_python(
+        """
+        import pytest, torch, ebballoc.torch
+        from pytorch.tools import EMULATED, RUNTIME, filled, holds
+        ebballoc.torch.install()
+        graph, failed_pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+        graph.enable_debug_mode()
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            source, output = filled(2**25, 3), filled(2**25, 0)
+            graph.capture_begin(failed_pool)
+            with pytest.raises(RuntimeError):
+                stream.synchronize()
+            with pytest.raises(RuntimeError):
+                graph.capture_end()
+        with torch.cuda.graph(graph, stream=stream):
+            output.copy_(source)
+            del source  # from here on, only the graph keeps it
+        torch._C._cuda_releasePool(0, failed_pool)
+        torch.cuda.empty_cache()
+        bystander = filled(2**25, 9)
+        graph.replay()
+        assert holds(output, 3) and holds(bystander, 9)
+        assert not (EMULATED and RUNTIME.emulated_violation()), RUNTIME.emulated_violation()
+        """,
+        cwd=ROOT / "tests" / "python",
+    )
