@@ -213,7 +213,8 @@ private:
     ebb_owner_stats owner_stats() const;
     bool wait_for_all_streams(); // false if it could not
 
-    // pools.cpp; all but the first four need the lock
+    // pools.cpp; all but the first five need the lock
+    std::vector<std::shared_ptr<PrivatePool>> foreign_pools();
     bool capture_is_open();
     void close_joins(MempoolId_t id);
     void keep_for_graph(const Target &target, cudaStream_t stream);

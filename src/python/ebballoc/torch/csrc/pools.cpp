@@ -100,6 +100,21 @@ void Device::retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocato
         pool->allocator = std::move(allocator);
 }
 
+// Released ones too.
+std::vector<std::shared_ptr<PrivatePool>> Device::foreign_pools()
+{
+    std::vector<std::shared_ptr<PrivatePool>> foreign;
+
+    std::lock_guard lock(mutex_);
+    for (const auto &[id, pool] : pools_)
+        if (pool->foreign)
+            foreign.push_back(pool);
+    for (const auto &pool : retired_)
+        if (pool->foreign)
+            foreign.push_back(pool);
+    return foreign;
+}
+
 void Device::release_pool(MempoolId_t id)
 {
     if (in_forked_child)

@@ -179,24 +179,19 @@ bool Device::wait_for_all_streams()
 void Device::forget_released_graphs(MempoolId_t id)
 {
     std::vector<uint64_t> capture_ids;
-    std::vector<std::shared_ptr<PrivatePool>> foreign_pools;
 
     std::unique_lock lock(mutex_);
     for (const auto &[capture_id, pool_id] : released_graphs_)
         if (id == kGeneralPool || id == pool_id)
             capture_ids.push_back(capture_id);
-    for (const auto &[pool_id, pool] : pools_)
-        if (pool->foreign)
-            foreign_pools.push_back(pool);
-    std::copy_if(retired_.begin(), retired_.end(), std::back_inserter(foreign_pools),
-                 [](const auto &pool) { return pool->foreign != nullptr; });
     lock.unlock();
     if (capture_ids.empty() || !wait_for_all_streams())
         return;
 
+    std::vector<std::shared_ptr<PrivatePool>> foreign = foreign_pools();
     for (uint64_t capture_id : capture_ids) {
         check(ebb_pool_forget_graph(heap_.pool, capture_id));
-        for (const auto &pool : foreign_pools)
+        for (const auto &pool : foreign)
             check(ebb_pool_forget_graph(pool->foreign->heap().pool, capture_id));
     }
     lock.lock();

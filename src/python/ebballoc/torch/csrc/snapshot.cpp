@@ -159,17 +159,7 @@ void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentI
 
 std::vector<SegmentInfo> Device::segments()
 {
-    std::vector<std::shared_ptr<PrivatePool>> foreign;
-    {
-        std::lock_guard lock(mutex_);
-        for (const auto &[id, pool] : pools_)
-            if (pool->foreign)
-                foreign.push_back(pool);
-        for (const auto &pool : retired_)
-            if (pool->foreign)
-                foreign.push_back(pool);
-    }
-
+    std::vector<std::shared_ptr<PrivatePool>> foreign = foreign_pools();
     std::vector<SegmentInfo> segments;
     for (const auto &pool : foreign)
         describe(pool->foreign->heap().pool, pool->foreign.get(), segments);
