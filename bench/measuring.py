@@ -16,7 +16,7 @@ import results
 import turns
 from sections import Section
 
-START_UP_SECONDS = 120
+START_UP_SECONDS = 200
 LEFTOVER_SECONDS = 3
 
 

@@ -42,7 +42,7 @@ def build(tmp_path_factory):
 @pytest.fixture
 def bench_module(monkeypatch):
     monkeypatch.syspath_prepend(BENCH)
-    monkeypatch.setenv("PYTHONPATH", str(BENCH))
+    monkeypatch.setenv("PYTHONPATH", str(BENCH), prepend=":")
     return importlib.import_module
 
 
@@ -222,3 +222,43 @@ def test_a_timeout_or_a_failure_keeps_its_rows_and_spares_the_rest(bench_module,
     assert list(endings.values()) == ["ran out of time", "failed with status 7", "finished"]
     child = Path("/proc", (results / "hangs.md").read_text().strip(), "stat")
     assert not child.exists() or child.read_text().split()[2] == "Z"
+
+
+GATED_JOB = """
+import json, multiprocessing, os, sys, time
+from gated import hand_in, wait_at_gate
+
+def engine(marker):
+    print("engine", os.getpid(), flush=True)
+    wait_at_gate()
+    open(marker, "w")
+    time.sleep(600)
+
+marker, ending = json.loads(sys.argv[1])
+if ending == "fails early":
+    sys.exit(3)
+multiprocessing.get_context("fork").Process(target=engine, args=(marker,)).start()
+while not os.path.exists(marker) or ending == "hangs":
+    time.sleep(0.01)
+hand_in(ending)
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("ending", ["finishes", "hangs", "fails early"])
+def test_a_gated_job_waits_for_its_turn_and_leaves_no_process(bench_module, tmp_path, ending):
+    pytest.importorskip("psutil", reason="the benchmarks of vLLM get it with vLLM")
+    script, marker = tmp_path / "job.py", tmp_path / "on the card"
+    script.write_text(GATED_JOB)
+    settings = str(marker), ending
+    how = {"on_pool": False, "gated": True}
+    with bench_module("gated").Job("job", script, settings, tmp_path, **how) as job:
+        job.reach_gate()
+        assert not marker.exists()
+        result = job.finish(0.2 if ending == "hangs" else 60)
+        assert result == (ending if ending == "finishes" else None)
+        engines = re.findall(r"engine (\d+)", job.output)
+        assert len(engines) == (ending != "fails early")
+        for pid in engines:
+            files = Path("/proc", pid, "fd")
+            assert not files.exists() or not any(files.iterdir())
