@@ -110,7 +110,8 @@ EBB_API EBB_NODISCARD ebb_status ebb_wake_all(ebb_pool *pool, uint64_t flags);
 
 /**
  * ebb_sleep and ebb_wake at once, on both directions of the bus. The waking tag takes memory only
- * as the other gives it up, so the two need not fit together. A failure undoes both halves.
+ * as the other gives it up, so the two need not fit together. Without EBB_WAKE_KEEP_HOST, it also
+ * hands its host memory to the other as it wakes. A failure undoes both halves.
  */
 EBB_API EBB_NODISCARD ebb_status ebb_swap(ebb_pool *pool, const char *to_sleep,
                                           uint64_t sleep_flags, const char *to_wake,

@@ -36,6 +36,12 @@ ebb_status ebb_host_area_resize(host_area *area, size_t bytes)
     return mprotect(area->base, bytes, PROT_READ | PROT_WRITE) == 0 ? EBB_OK : ebb_fail_host();
 }
 
+void ebb_host_area_release(host_area *area, char *start, size_t bytes)
+{
+    madvise(start, bytes, MADV_DONTNEED);
+    ebb_host_view_close(area);
+}
+
 void ebb_host_view_close(ebb_host_view *view)
 {
     if (!view || --view->references)

@@ -22,4 +22,7 @@ ebb_status ebb_host_area_create(size_t capacity, host_area **out);
 /* Makes the first `bytes` usable, and gives the pages beyond them back. */
 ebb_status ebb_host_area_resize(host_area *area, size_t bytes);
 
+/* Gives back the pages of a range, and one reference. */
+void ebb_host_area_release(host_area *area, char *start, size_t bytes);
+
 #endif

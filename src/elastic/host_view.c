@@ -1,14 +1,22 @@
 /* Finds sleeping bytes in their tag's stash. */
 #include "elastic/tag.h"
 
+/* A call that failed may have left some of its runs on the device. */
+static bool is_saved(const struct tag *tag)
+{
+    for (size_t i = 0; i < tag->run_count; i++)
+        if (!tag->runs[i].saved)
+            return false;
+    return tag->run_count > 0;
+}
+
 static ebb_status open_view(struct tag *tag, ebb_span span, void **data, ebb_host_view **out)
 {
     uintptr_t start = (uintptr_t)span.ptr;
     size_t index = ebb_pieces_find(tag, start);
     struct driver_guard guard;
 
-    /* Runs are saved in order, and a sleep that failed may have stopped short. */
-    if (!tag->run_count || !tag->runs[tag->run_count - 1].saved)
+    if (!is_saved(tag))
         return ebb_fail(EBB_ERR_STATE, "the block at %p is not asleep", span.ptr);
     if (index == tag->piece_count || tag->pieces[index].start > start ||
         span.bytes > tag->pieces[index].end - start)

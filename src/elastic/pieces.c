@@ -61,3 +61,15 @@ size_t ebb_pieces_find(const struct tag *tag, uintptr_t addr)
     }
     return low;
 }
+
+size_t ebb_pieces_end(const struct tag *tag, uintptr_t addr)
+{
+    size_t index = ebb_pieces_find(tag, addr);
+
+    if (index < tag->piece_count && tag->pieces[index].start < addr)
+        index++;
+    if (!index)
+        return 0;
+    const struct piece *last = &tag->pieces[index - 1];
+    return last->offset + (min_size(last->end, addr) - last->start);
+}

@@ -94,10 +94,21 @@ static ebb_status note_context(struct tag *tag)
                              "cuCtxGetCurrent");
 }
 
-static ebb_status prepare_sleep(struct tag *tag)
+static ebb_status reserve_host_memory(struct tag *tag)
 {
+    struct tag *donor = tag->turn.may_inherit ? tag->turn.successor : NULL;
     size_t bytes;
 
+    EBB_TRY(ebb_pieces_plan(tag, &bytes));
+    if (!donor)
+        return ebb_stash_reserve(&tag->stash, bytes, bytes, NULL);
+    EBB_TRY(ebb_stash_reserve(&tag->stash, bytes, ebb_runs_lead(tag), &donor->stash));
+    donor->turn.is_donor = bytes && ebb_stash_has_holes(&tag->stash);
+    return EBB_OK;
+}
+
+static ebb_status prepare_sleep(struct tag *tag)
+{
     EBB_TRY(ebb_shared_settle(tag->pool));
     EBB_TRY(ebb_tag_visit(tag, refuse_if_seen, tag->pool));
     EBB_TRY(ebb_await_all_work(tag->pool, tag->turn.context));
@@ -105,8 +116,7 @@ static ebb_status prepare_sleep(struct tag *tag)
     /* The old address of a moved chunk would keep it from the driver. */
     EBB_TRY(ebb_drain_unmaps(tag->pool));
     EBB_TRY(ebb_runs_plan(tag));
-    EBB_TRY(ebb_pieces_plan(tag, &bytes));
-    return ebb_stash_reserve(&tag->stash, bytes);
+    return reserve_host_memory(tag);
 }
 
 static bool has_begun_to_move(const struct tag *tag)
@@ -252,9 +262,10 @@ static ebb_status make_room(const struct change *change, ebb_pool *pool)
     return released ? fits_after_trim(change, pool, &wanted) : status;
 }
 
-static ebb_status evict_saved(struct tag *tag)
+static ebb_status fall_back_asleep(struct tag *tag)
 {
-    return ebb_runs_evict(tag, false);
+    /* A donor has given up the copies of what it restored. */
+    return tag->turn.is_donor ? ebb_runs_move_out(tag) : ebb_runs_evict(tag, false);
 }
 
 /* What it fails to give back goes with the next sleep, or is used by the next wake. */
@@ -263,7 +274,7 @@ static void undo_wake(struct tag *tag)
     char cause[EBB_MESSAGE_BYTES];
 
     ebb_save_error(cause);
-    (void)take_step(tag, evict_saved);
+    (void)take_step(tag, fall_back_asleep);
     ebb_restore_error(cause);
 }
 
@@ -306,6 +317,7 @@ static ebb_status carry_out(const struct change *change)
         tag->turn.selection = (struct selection){change->sleep_flags & EBB_SLEEP_DISCARD,
                                                  change->spans, change->span_count};
         tag->turn.successor = first_waking_in(change, tag->pool);
+        tag->turn.may_inherit = !(change->wake_flags & EBB_WAKE_KEEP_HOST);
         ebb_tag_set_asleep(tag, true);
     }
     ebb_status status = move(change);

@@ -10,12 +10,19 @@
 /* While one lane is awaited and its chunks are dealt with, the other keeps the link busy. */
 enum { STASH_LANES = 2 };
 
-/* It is pinned in *slabs*, end to end from the start of its area. */
+/* The unit of pinning. It holds the stash's bytes from the end of the slab before it. */
+struct host_slab {
+    size_t end;
+    char *base;       /* NULL for a *hole*, whose memory has been handed on or is yet to come */
+    host_area *other; /* a reference, unless it lies at its own offset in the stash's area */
+    bool pinned;
+};
+
 struct stash {
     const struct driver *driver;
     host_area *area;
-    atomic_size_t bytes;
-    size_t *slab_ends;
+    atomic_size_t bytes; /* without the holes */
+    struct host_slab *slabs;
     size_t slab_count;
     size_t slab_capacity;
     bool viewed; /* so the program's own copies may use it */
@@ -35,10 +42,22 @@ static inline bool stash_is_settled(const struct stash *stash)
 /* Leaves to the driver's end whatever is still pinned. */
 void ebb_stash_destroy(struct stash *stash);
 
-/* The rest need a driver guard. */
+/* How much of its memory lies in whole slabs below `offset`, and may be handed on. */
+size_t ebb_stash_spare(const struct stash *stash, size_t offset);
 
-/* Grows it to `bytes` or not at all, and loses its contents. Hold no lock: it runs wait hooks. */
-ebb_status ebb_stash_reserve(struct stash *stash, size_t bytes);
+bool ebb_stash_has_holes(const struct stash *stash);
+
+/* The rest need a driver guard. Those that pin run wait hooks, so hold no lock. */
+
+/*
+ * Grows it to `bytes` or not at all, and loses its contents. It pins only up to `lead`, and leaves
+ * holes for the first slabs of `donor` beyond that.
+ */
+ebb_status ebb_stash_reserve(struct stash *stash, size_t bytes, size_t lead,
+                             const struct stash *donor);
+
+/* Fills the holes below `end`: with slabs of `donor` below `unused`, or else with new memory. */
+ebb_status ebb_stash_cover(struct stash *stash, size_t end, struct stash *donor, size_t unused);
 
 /* Gives a reference to its area, any range of which the program can then copy in one call. */
 ebb_status ebb_stash_view(struct stash *stash, ebb_host_view **out);

@@ -2,8 +2,9 @@
  * A tag is the scopes of one pool that share a name. The memory that has none is the tag "".
  *
  * A sleeping tag's memory is listed as *runs* of addresses. A run loses chunks only once it is
- * *saved*, and stays saved until the whole tag is awake. So wherever a failure stops a sleep or
- * a wake, each byte is in a saved run's copy or still on its chunk, and either call can go on.
+ * *saved*, and stays saved until the whole tag is awake, or a swap has restored it and wants its
+ * host memory. So wherever a failure stops a sleep or a wake, each byte is in a saved run's copy
+ * or on its chunk, and either call can go on.
  * The *pieces* say which bytes of the runs that copy has; the rest are discarded.
  */
 #ifndef EBB_ELASTIC_TAG_H
@@ -40,6 +41,8 @@ struct turn {
     cu_context context; /* current when the user asked for the sleep */
     struct selection selection;
     struct tag *successor; /* wakes into the chunks that this one gives up */
+    bool may_inherit;      /* its successor's host memory, which is not to be kept */
+    bool is_donor;         /* the tag that it succeeds sleeps into its host memory */
     size_t restored_runs;
 };
 
@@ -127,15 +130,21 @@ ebb_status ebb_pieces_plan(struct tag *tag, size_t *total_bytes);
 /* The index of the first piece that ends after `addr`, or the count. */
 size_t ebb_pieces_find(const struct tag *tag, uintptr_t addr);
 
+/* Where the copy of all below `addr` ends in the stash. */
+size_t ebb_pieces_end(const struct tag *tag, uintptr_t addr);
+
 /* ---- transfer.c; need a driver guard and no lock, and a tag that is marked asleep ---- */
 
 ebb_status ebb_runs_plan(struct tag *tag);
 size_t ebb_runs_bytes(const struct tag *tag);
 
+/* The host memory that it needs of its own, if its successor hands on the rest as that wakes. */
+size_t ebb_runs_lead(const struct tag *tag);
+
 /* Saves each run and takes its chunks away. Meanwhile its successor moves in as many bytes. */
 ebb_status ebb_runs_move_out(struct tag *tag);
 
-/* Backs each saved run that this turn has not, and restores its contents. It stays saved. */
+/* Backs each saved run that this turn has not, and restores its contents. */
 ebb_status ebb_runs_move_in(struct tag *tag);
 
 /* Takes away the chunks of the saved runs, or with `all` of every run. */

@@ -145,20 +145,48 @@ static size_t held_bytes(ebb_pool *pool)
     return bytes;
 }
 
+/* Whether a wake goes past the run on the device memory that is left to it, which this lessens. */
+static bool passes(const struct run *run, size_t *room)
+{
+    size_t bytes = run->saved ? run->end - run->start : 0;
+
+    if (bytes > *room)
+        return false;
+    *room -= bytes;
+    return true;
+}
+
+/* What a donor no longer reads of its stash once it has passed so many runs. */
+static size_t unused_after(const struct tag *donor, size_t runs)
+{
+    return runs > STASH_LANES ? ebb_pieces_end(donor, donor->runs[runs - STASH_LANES - 1].end) : 0;
+}
+
+/* Awaits the run before this one in its lane, whose copy on the host may then be overwritten. */
+static ebb_status give_up_copy_before(struct tag *tag, struct run *run)
+{
+    if (run - tag->runs >= STASH_LANES) {
+        EBB_TRY(ebb_stash_await(&tag->stash, lane_of(tag, run)));
+        run[-STASH_LANES].saved = false;
+    }
+    return EBB_OK;
+}
+
 /* Goes on while `*room` has the bytes of the next run, and leaves its copies queued. */
 static ebb_status move_in_some(struct tag *tag, size_t *room, bool pool_has_idle)
 {
     ebb_pool *pool = tag->pool;
 
     for (; tag->turn.restored_runs < tag->run_count; tag->turn.restored_runs++) {
-        const struct run *run = &tag->runs[tag->turn.restored_runs];
+        struct run *run = &tag->runs[tag->turn.restored_runs];
         size_t bytes = run->end - run->start;
 
+        if (!passes(run, room))
+            break;
+        if (tag->turn.is_donor)
+            EBB_TRY(give_up_copy_before(tag, run));
         if (!run->saved)
             continue;
-        if (bytes > *room)
-            break;
-        *room -= bytes;
         /* Idle chunks make way, so that held stays close to need. */
         if (pool_has_idle) {
             size_t before = held_bytes(pool);
@@ -185,6 +213,38 @@ static ebb_status release_leftovers(ebb_pool *pool)
     return status;
 }
 
+/* Goes through the steps of ebb_runs_move_out. */
+size_t ebb_runs_lead(const struct tag *tag)
+{
+    const struct tag *donor = tag->turn.successor;
+    size_t vacated = 0;
+    size_t passed = 0;
+    size_t lead = 0;
+
+    for (size_t next = 0; next < tag->run_count; next++) {
+        size_t end = ebb_pieces_end(tag, tag->runs[next].end);
+        size_t spare = ebb_stash_spare(&donor->stash, unused_after(donor, passed));
+
+        lead = max_size(lead, end - min_size(end, spare));
+        if (next >= STASH_LANES)
+            vacated += tag->runs[next - STASH_LANES].end - tag->runs[next - STASH_LANES].start;
+        while (passed < donor->run_count && passes(&donor->runs[passed], &vacated))
+            passed++;
+    }
+    return lead;
+}
+
+static ebb_status start_saving(struct tag *tag, const struct run *run)
+{
+    struct tag *next = tag->turn.successor;
+    bool inherits = next && next->turn.is_donor;
+
+    EBB_TRY(ebb_stash_cover(&tag->stash, ebb_pieces_end(tag, run->end),
+                            inherits ? &next->stash : NULL,
+                            inherits ? unused_after(next, next->turn.restored_runs) : 0));
+    return for_each_stretch(tag, run, copy_out);
+}
+
 ebb_status ebb_runs_move_out(struct tag *tag)
 {
     size_t vacated = 0;
@@ -197,7 +257,7 @@ ebb_status ebb_runs_move_out(struct tag *tag)
             done->saved = true;
         }
         if (next < tag->run_count)
-            EBB_TRY(for_each_stretch(tag, &tag->runs[next], copy_out));
+            EBB_TRY(start_saving(tag, &tag->runs[next]));
         if (done) {
             EBB_TRY(for_each_stretch(tag, done, evict));
             vacated += done->end - done->start;

@@ -214,12 +214,8 @@ Test(faults, in_a_wake)
     sweep(wake_up, 80);
 }
 
-static void swap(struct fault *fault)
+static void try_swap(struct fault *fault)
 {
-    char *waking = take_tagged("waking", 512, 1);
-    char *other = take_tagged("other", 512, 2);
-
-    RIG_OK(ebb_sleep_except(pool, "waking", EBB_SLEEP_DISCARD, &(ebb_span){waking, 512}, 1));
     arm(fault);
     ebb_status status = ebb_swap(pool, "other", 0, "waking", 0);
     bool admitted = strstr(ebb_last_error(), "left asleep");
@@ -227,6 +223,16 @@ static void swap(struct fault *fault)
     CHECK(fault, tag_info("waking").asleep == (status != EBB_OK));
     CHECK(fault, tag_info("other").asleep == (status == EBB_OK || admitted));
     CHECK(fault, status == EBB_OK || fault->persistent || !admitted);
+    CHECK(fault, status == EBB_OK || fault->persistent || !tag_info("waking").held_bytes);
+}
+
+static void swap(struct fault *fault)
+{
+    char *waking = take_tagged("waking", 512, 1);
+    char *other = take_tagged("other", 512, 2);
+
+    RIG_OK(ebb_sleep_except(pool, "waking", EBB_SLEEP_DISCARD, &(ebb_span){waking, 512}, 1));
+    try_swap(fault);
     RIG_OK(ebb_wake_all(pool, 0));
     give_checked(waking, stream_a, 1);
     give_checked(other, stream_a, 2);
@@ -236,6 +242,36 @@ static void swap(struct fault *fault)
 Test(faults, in_a_swap)
 {
     sweep(swap, 100);
+}
+
+/* Large enough to hand on two slabs of host memory, so each run has a value and no contents. */
+static void large_swap(struct fault *fault)
+{
+    enum { RUNS = 9 };
+    const size_t run = 128 * MIB;
+    char *runs[2][RUNS];
+
+    restart(EMULATOR(), OPTIONS(.chunk_bytes = run, .limit_bytes = RUNS * run));
+    for (uint32_t i = 0; i < RUNS; i++)
+        runs[0][i] = take_tagged("waking", run, i);
+    RIG_OK(ebb_sleep(pool, "waking", 0));
+    for (uint32_t i = 0; i < RUNS; i++)
+        runs[1][i] = take_tagged("other", run, RUNS + i);
+    try_swap(fault);
+
+    const char *names[] = {"waking", "other"};
+    for (uint32_t tag = 0; tag < 2; tag++) {
+        RIG_OK(ebb_sleep(pool, names[!tag], 0));
+        RIG_OK(ebb_wake(pool, names[tag], 0));
+        for (uint32_t i = 0; i < RUNS; i++)
+            give_checked(runs[tag][i], stream_a, tag * RUNS + i);
+    }
+    trim_down_to(0);
+}
+
+Test(faults, in_a_swap_that_hands_host_memory_on)
+{
+    sweep(large_swap, 400);
 }
 
 static void save_a_part_and_view_it(struct fault *fault)

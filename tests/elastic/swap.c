@@ -1,6 +1,10 @@
 /* One tag's sleep beside another's wake. */
 #include "tools.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 CONTENTS_SUITE(swap);
 
 Test(swap, two_tags_that_do_not_fit_together_take_turns)
@@ -85,4 +89,114 @@ Test(swap, one_that_is_refused_changes_nothing)
     expect_state("large", true, 4 * CHUNK);
     expect_state("small", false, CHUNK);
     give_checked(small, stream_a, 2);
+}
+
+/* ---- The waking tag hands its host memory on ---- */
+
+static char *take_painted(const char *tag, size_t bytes, uint64_t flags, uint32_t seed)
+{
+    assert_ok(ebb_set_tag(pool, tag));
+    char *block = take_with(REQUEST(.bytes = bytes, .stream = stream_a, .flags = flags));
+    assert_ok(ebb_set_tag(pool, NULL));
+    paint(stream_a, block, bytes, seed);
+    return block;
+}
+
+Test(swap, two_tags_take_turns_on_a_host_that_could_not_hold_both)
+{
+    const char *names[] = {"first", "second"};
+    const size_t sizes[] = {3 * GIB, 3 * GIB - 200 * MIB};
+    char *blocks[2];
+
+    restart(EMULATOR(.host_capacity_bytes = 4 * GIB + 256 * MIB), OPTIONS(.limit_bytes = 3 * GIB));
+    size_t pinned = ebb_emulator_census().host_allocations;
+    blocks[0] = take_painted(names[0], sizes[0], 0, 0);
+    assert_ok(ebb_sleep(pool, names[0], 0));
+    blocks[1] = take_painted(names[1], sizes[1], 0, 10000);
+    for (uint32_t turn = 0; turn < 8; turn++) {
+        uint32_t in = turn % 2;
+        uint64_t pins = ebb_emulator_calls("cuMemHostRegister");
+
+        assert_ok(ebb_swap(pool, names[!in], 0, names[in], 0));
+        assert_size(ebb_emulator_calls("cuMemHostRegister") - pins, <=, 4);
+        assert_size(tag_info(names[in]).host_bytes, ==, 0);
+        assert_size(tag_info(names[!in]).host_bytes, <, sizes[!in] + 256 * MIB);
+        expect_painted(stream_b, blocks[in], sizes[in], 10000 * in);
+    }
+    assert_ok(ebb_swap(pool, "second", EBB_SLEEP_DISCARD, "first", 0));
+    assert_size(ebb_emulator_census().host_allocations, ==, pinned);
+}
+
+/* Nothing can wake until all of a contiguous block has been saved. */
+Test(swap, a_host_that_is_short_refuses_it_before_anything_moves)
+{
+    restart(EMULATOR(.host_capacity_bytes = 3 * GIB), NULL);
+    char *first = take_painted("first", 2 * GIB, 0, 0);
+    assert_ok(ebb_sleep(pool, "first", 0));
+    char *whole = take_painted("whole", 2 * GIB, EBB_ALLOC_CONTIGUOUS, 10000);
+    uint64_t unmaps = stats().unmap_calls;
+
+    assert_fails(ebb_swap(pool, "whole", 0, "first", 0), EBB_ERR_HOST_MEMORY, "could pin only");
+    assert_size(stats().unmap_calls, ==, unmaps);
+    assert_ok(ebb_wake(pool, "first", 0));
+    expect_painted(stream_b, first, 2 * GIB, 0);
+    expect_painted(stream_b, whole, 2 * GIB, 10000);
+}
+
+Test(swap, host_memory_that_is_kept_or_viewed_is_not_handed_on)
+{
+    ebb_host_view *view;
+    void *data;
+
+    restart(EMULATOR(), NULL);
+    char *first = take_painted("first", 2 * GIB, 0, 0);
+    assert_ok(ebb_sleep(pool, "first", 0));
+    take_painted("second", 2 * GIB, 0, 10000);
+    assert_ok(ebb_swap(pool, "second", 0, "first", EBB_WAKE_KEEP_HOST));
+    assert_size(tag_info("first").host_bytes, ==, 2 * GIB);
+    assert_ok(ebb_wake(pool, "second", 0));
+
+    assert_ok(ebb_sleep(pool, "first", 0));
+    assert_ok(ebb_host_view_open(pool, (ebb_span){first, 4}, &data, &view));
+    take_painted("second", 2 * GIB, 0, 20000);
+    uint64_t pins = ebb_emulator_calls("cuMemHostRegister");
+    assert_ok(ebb_swap(pool, "second", 0, "first", 0));
+    assert_size(ebb_emulator_calls("cuMemHostRegister") - pins, ==, 4 * GIB / (256 * MIB));
+    ebb_host_view_close(view);
+}
+
+static size_t private_resident_bytes(void)
+{
+    FILE *file = fopen("/proc/self/status", "r");
+    char line[256];
+    size_t bytes = 0;
+
+    cr_assert_not_null(file);
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, "RssAnon:", strlen("RssAnon:")) == 0)
+            bytes = strtoul(line + strlen("RssAnon:"), NULL, 10) * KIB;
+    (void)fclose(file);
+    return bytes;
+}
+
+Test(swap, a_view_shows_what_was_saved_in_the_other_tags_host_memory)
+{
+    const size_t bytes = 896 * MIB;
+    size_t resident = private_resident_bytes();
+    ebb_host_view *view;
+    void *data;
+
+    char *first = take_painted("first", 512 * MIB, 0, 0);
+    assert_ok(ebb_sleep(pool, "first", 0));
+    char *second = take_painted("second", bytes, 0, 10000);
+    assert_ok(ebb_swap(pool, "second", 0, "first", 0));
+    assert_size(tag_info("second").host_bytes, ==, GIB); /* its last slab was the first's */
+    /* Whose other slab has gone back, though they shared a mapping. */
+    assert_size(private_resident_bytes(), <, resident + GIB + 128 * MIB);
+    expect_painted(stream_b, first, 512 * MIB, 0);
+
+    assert_ok(ebb_host_view_open(pool, (ebb_span){second, bytes}, &data, &view));
+    for (size_t at = 0; at < bytes; at += MIB)
+        assert_size(((const uint32_t *)data)[at / sizeof(uint32_t)], ==, 10000 + at / MIB);
+    ebb_host_view_close(view);
 }
