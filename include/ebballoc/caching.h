@@ -28,6 +28,26 @@ EBB_API EBB_NODISCARD ebb_status ebb_owner_set_caching(ebb_owner *owner);
  */
 EBB_API ebb_status ebb_owner_empty_cache(ebb_owner *owner, uint64_t scope_id);
 
+/** What a live block was asked for with, so that an adapter needs no table of its own. */
+typedef struct ebb_block_record {
+    size_t struct_size;
+    size_t bytes; /* 0 if none of the owner's blocks starts there */
+    size_t unused_bytes;
+    ebb_stream stream;
+    void *user_data;
+} ebb_block_record;
+
+/**
+ * Unlike ebb_lookup, it leaves the block in its stream's cache, and takes only that stream's lock
+ * if `hint` names it. Any hint gives the same result, even a stream that is gone.
+ */
+EBB_API EBB_NODISCARD ebb_status ebb_owner_read_record(ebb_owner *owner, const void *ptr,
+                                                       ebb_stream hint, ebb_block_record *out);
+
+/** The same, and sets the block's user_data to NULL. So only one caller ever gets it. */
+EBB_API EBB_NODISCARD ebb_status ebb_owner_take_record(ebb_owner *owner, const void *ptr,
+                                                       ebb_stream hint, ebb_block_record *out);
+
 /*
  * The next six speak to every pool with a caching owner that `device` can access, present or
  * future. They create no pool. Default and long-lived streams are always watched.

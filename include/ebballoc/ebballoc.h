@@ -221,6 +221,7 @@ typedef struct ebb_request {
     void *address; /* allocate exactly here, in `scope`, where a block has been before */
     /* The last of `bytes`, which only round the size up. An export may zero them. */
     size_t unused_bytes;
+    void *user_data; /* kept with the block; see ebb_owner_read_record in <ebballoc/caching.h> */
 } ebb_request;
 
 /** ebb_alloc with every choice. */

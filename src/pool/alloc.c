@@ -152,6 +152,7 @@ static ebb_status allocate(ebb_pool *pool, const ebb_request *args, void **out)
             .pool = pool,
             .bytes = args->bytes,
             .unused = args->unused_bytes,
+            .user_data = args->user_data,
             .alignment = max_size(args->alignment, BLOCK_UNIT),
             .flags = args->flags,
             .address = (uintptr_t)args->address,

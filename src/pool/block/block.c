@@ -31,21 +31,14 @@ void ebb_block_enter(struct range *block, const ebb_owner *owner, struct stream 
     ebb_index_add(&pool->heap.index, block);
 }
 
-static struct range *block_around(const ebb_pool *pool, uintptr_t addr)
-{
-    struct range *block = ebb_index_block(&pool->heap.index, addr);
-
-    return block ? block : ebb_index_block_around(&pool->heap.index, addr);
-}
-
 ebb_status ebb_block_find(ebb_pool *pool, const void *ptr, struct range **out)
 {
     uintptr_t addr = (uintptr_t)ptr;
-    struct range *block = block_around(pool, addr);
+    struct range *block = ebb_index_block_around(&pool->heap.index, addr);
 
     if (block && block->kind == RANGE_SUBHEAP) {
         ebb_subheap_close(pool, pool->streams.streams[block->cached_by]);
-        block = block_around(pool, addr);
+        block = ebb_index_block_around(&pool->heap.index, addr);
     }
     if (block && block->kind == RANGE_LIVE && ebb_cache_forget(pool, block)) {
         *out = block;

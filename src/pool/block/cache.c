@@ -11,6 +11,7 @@ static struct range *vacate(struct stream *stream, struct cache_slot *slot)
     if (!block)
         return NULL;
     block->unused = slot->unused;
+    block->user_data = slot->user_data;
     *slot = (struct cache_slot){0};
     block->cached_by = NO_STREAM;
     if (!seq)
@@ -57,6 +58,7 @@ void ebb_cache_remember(ebb_pool *pool, struct stream *stream, struct range *blo
         .addr = block->addr,
         .bytes = block->requested,
         .unused = block->unused,
+        .user_data = block->user_data,
         .owner = pool->blocks.ledger.owners[block->owner],
         .scope = block->extent->space->scope,
         .block = block,

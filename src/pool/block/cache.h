@@ -44,6 +44,7 @@ static inline uintptr_t cache_take_parked(struct stream *stream, const ebb_reque
             slot->scope == scope && !(slot->addr & misaligned)) {
             slot->seq = 0;
             slot->unused = args->unused_bytes;
+            slot->user_data = args->user_data;
             cache_count_parked(stream, -1);
             stream->cache_hits++;
             return slot->addr;
@@ -62,7 +63,8 @@ static inline uintptr_t cache_take_in_subheap(struct stream *stream, const ebb_r
         subheap->alignment != max_size(args->alignment, BLOCK_UNIT) ||
         subheap->live_bytes + args->bytes > subheap->counted_bytes)
         return 0;
-    return ebb_subheap_take(subheap, args->bytes, args->unused_bytes, args->stream);
+    return ebb_subheap_take(subheap, args->bytes, args->unused_bytes, args->stream,
+                            args->user_data);
 }
 
 static inline uintptr_t cache_take(struct stream *stream, const ebb_request *args,
@@ -80,21 +82,27 @@ static inline uintptr_t cache_take(struct stream *stream, const ebb_request *arg
     return addr;
 }
 
-/* Needs the stream's `lock`. */
+/* These two need the stream's `lock`. */
+static inline struct cache_slot *cache_find_live(struct stream *stream, uintptr_t addr)
+{
+    for (struct cache_slot *slot = stream->cache; slot < stream->cache + CACHE_SLOTS; slot++)
+        if (slot->addr == addr && !slot->seq)
+            return slot;
+    return NULL;
+}
+
 static inline bool cache_park(struct stream *stream, uintptr_t addr, uint64_t seq)
 {
     struct subheap *subheap = stream_subheap(stream);
 
     if (subheap && ebb_subheap_put(subheap, addr, seq))
         return true;
-    for (struct cache_slot *slot = stream->cache; slot < stream->cache + CACHE_SLOTS; slot++) {
-        if (slot->addr == addr && !slot->seq) {
-            slot->seq = seq;
-            cache_count_parked(stream, 1);
-            return true;
-        }
-    }
-    return false;
+    struct cache_slot *slot = cache_find_live(stream, addr);
+    if (!slot)
+        return false;
+    slot->seq = seq;
+    cache_count_parked(stream, 1);
+    return true;
 }
 
 /* The rest need the pool's `lock`. */

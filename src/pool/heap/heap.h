@@ -89,6 +89,7 @@ struct range {
         };
     };
     cu_stream stream;
+    void *user_data;
     union {
         struct stream_uses *uses;
         struct range *next_reached; /* kept: the next block that the same graph may reach */

@@ -147,9 +147,12 @@ static struct range *block_up_to(const struct block_index *index, const struct e
 
 struct range *ebb_index_block_around(const struct block_index *index, uintptr_t addr)
 {
-    const struct extent *extent = ebb_index_extent(index, addr);
-    struct range *block = extent ? block_up_to(index, extent, addr) : NULL;
+    struct range *block = ebb_index_block(index, addr);
 
+    if (block)
+        return block;
+    const struct extent *extent = ebb_index_extent(index, addr);
+    block = extent ? block_up_to(index, extent, addr) : NULL;
     return block && addr < range_end(block) ? block : NULL;
 }
 

@@ -67,7 +67,8 @@ static void split_off_rest(struct subheap *subheap, struct range *block, size_t 
     file_free(subheap, rest);
 }
 
-uintptr_t ebb_subheap_take(struct subheap *subheap, size_t bytes, size_t unused, cu_stream stream)
+uintptr_t ebb_subheap_take(struct subheap *subheap, size_t bytes, size_t unused, cu_stream stream,
+                           void *user_data)
 {
     size_t span = align_up(bytes, subheap->alignment);
     struct range *block = ebb_bins_fit(&subheap->bins, span, HIT_EFFORT);
@@ -82,6 +83,7 @@ uintptr_t ebb_subheap_take(struct subheap *subheap, size_t bytes, size_t unused,
     block->requested = bytes;
     block->unused = unused;
     block->stream = stream;
+    block->user_data = user_data;
     block->index_next = *bucket;
     *bucket = block;
     subheap->live_bytes += bytes;
@@ -91,13 +93,25 @@ uintptr_t ebb_subheap_take(struct subheap *subheap, size_t bytes, size_t unused,
     return block->addr;
 }
 
-bool ebb_subheap_put(struct subheap *subheap, uintptr_t addr, uint64_t seq)
+static struct range **link_to(struct subheap *subheap, uintptr_t addr)
 {
     struct range **at = bucket_of(subheap, addr);
 
     while (*at && (*at)->addr != addr)
         at = &(*at)->index_next;
+    return at;
+}
+
+struct range *ebb_subheap_find(struct subheap *subheap, uintptr_t addr)
+{
+    return *link_to(subheap, addr);
+}
+
+bool ebb_subheap_put(struct subheap *subheap, uintptr_t addr, uint64_t seq)
+{
+    struct range **at = link_to(subheap, addr);
     struct range *block = *at;
+
     if (!block)
         return false;
     *at = block->index_next;
@@ -201,6 +215,7 @@ void ebb_subheap_dissolve(struct subheap *subheap, struct heap *heap, subheap_vi
             range->requested = was.requested;
             range->unused = was.unused;
             range->stream = was.stream;
+            range->user_data = was.user_data;
             visit(context, range, true);
         }
         replace_run(sentinel->twin, sentinel->next, sentinel->prev);

@@ -40,7 +40,11 @@ struct subheap {
     for (struct range *item = (sentinel)->next; item != (sentinel); item = item->next)
 
 /* Returns 0 if it has no room, or no struct to spare. */
-uintptr_t ebb_subheap_take(struct subheap *subheap, size_t bytes, size_t unused, cu_stream stream);
+uintptr_t ebb_subheap_take(struct subheap *subheap, size_t bytes, size_t unused, cu_stream stream,
+                           void *user_data);
+
+/* Its block that starts there, or NULL. */
+struct range *ebb_subheap_find(struct subheap *subheap, uintptr_t addr);
 
 /* False if none of its blocks starts there. */
 bool ebb_subheap_put(struct subheap *subheap, uintptr_t addr, uint64_t seq);

@@ -10,6 +10,7 @@ struct request {
     ebb_pool *pool;
     size_t bytes;
     size_t unused;
+    void *user_data;
     size_t span; /* with padding */
     size_t alignment;
     uint64_t flags;

@@ -36,6 +36,7 @@ void ebb_request_fulfil(struct request *request, struct range *block)
     block->born_in = request->capture;
     block->requested = request->bytes;
     block->unused = request->unused;
+    block->user_data = request->user_data;
     block->stream = request->call.handle;
     request->result = block->addr;
     ebb_ledger_charge(pool, block);

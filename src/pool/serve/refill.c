@@ -58,8 +58,8 @@ static bool add_neighbours(const struct request *request, struct subheap *subhea
 
 static bool take(struct request *request, struct subheap *subheap)
 {
-    request->result =
-        ebb_subheap_take(subheap, request->bytes, request->unused, request->call.handle);
+    request->result = ebb_subheap_take(subheap, request->bytes, request->unused,
+                                       request->call.handle, request->user_data);
     return request->result != 0;
 }
 

@@ -11,11 +11,6 @@
 #define IDENTIFYING "cuStreamIsCapturing or cuStreamGetId"
 #define TABLE_BYTES (ALL_STREAMS * sizeof(struct stream *))
 
-static size_t handle_slot(cu_stream handle)
-{
-    return (size_t)((uintptr_t)handle * 0x9e3779b97f4a7c15U >> 40) % STREAM_LOOKUP_SLOTS;
-}
-
 static bool is_implicit(cu_stream handle)
 {
     return (uintptr_t)handle <= (uintptr_t)CU_PER_THREAD_STREAM;
@@ -228,7 +223,7 @@ static ebb_status acquire_by_id(struct stream_table *table, cu_id id, struct str
         EBB_TRY(acquire_slowly(table, id, call->handle, &call->stream));
     call->counted = true;
     if (call->stream->long_lived)
-        table->by_handle[handle_slot(call->handle)] = call->stream;
+        table->by_handle[stream_handle_slot(call->handle)] = call->stream;
     return EBB_OK;
 }
 
@@ -335,7 +330,7 @@ ebb_status ebb_stream_enter(struct stream_table *table, int device, cu_stream ha
     if (is_implicit(handle))
         return enter_implicit(table, device, call);
 
-    struct stream *known = table->by_handle[handle_slot(handle)];
+    struct stream *known = table->by_handle[stream_handle_slot(handle)];
     if (known && known->long_lived && known->handle == handle) {
         call->stream = known;
         if ((result = query_capture(driver, call)) == CU_OK)

@@ -48,6 +48,7 @@ struct cache_slot {
     uintptr_t addr; /* 0 if the slot is empty */
     size_t bytes;
     size_t unused;
+    void *user_data;
     uint64_t seq; /* of its free if it is parked, else 0 */
     ebb_owner *owner;
     ebb_scope *scope;
@@ -139,6 +140,18 @@ struct stream_table {
          item##_at < item##_end && (item = *item##_at); item##_at++)
 
 /* ---- stream.c: which stream a handle means ---- */
+
+static inline size_t stream_handle_slot(cu_stream handle)
+{
+    return (size_t)((uintptr_t)handle * 0x9e3779b97f4a7c15U >> 40) % STREAM_LOOKUP_SLOTS;
+}
+
+/* With no driver call. It may be NULL or another stream's entry, and the handle need not exist. */
+static inline struct stream *stream_guess(const struct stream_table *table, cu_stream handle)
+{
+    return handle ? table->by_handle[stream_handle_slot(handle)]
+                  : table->default_streams[table->device->ordinal];
+}
 
 /* A stream that the caller has handed in, so it exists for the length of the call. */
 struct stream_call {

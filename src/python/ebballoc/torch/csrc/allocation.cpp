@@ -5,6 +5,8 @@
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/llvmMathExtras.h>
 
+#include <algorithm>
+
 namespace ebballoc
 {
 
@@ -15,6 +17,8 @@ namespace
 {
 
 const Context kNoStack;
+
+char plain_mark; // the user_data of plain blocks; a foreign pool's segment has none
 
 size_t round_up(size_t bytes, size_t step)
 {
@@ -40,6 +44,18 @@ void free_block(ebb_pool *pool, void *ptr, cudaStream_t stream, bool stream_exis
 {
     if (C10_UNLIKELY(!stream_exists || ebb_free(pool, ptr, stream) != EBB_OK))
         warn_unless_freed(ebb_free_deferred(pool, ptr));
+}
+
+Block plain_block(size_t requested, size_t size, cudaStream_t stream)
+{
+    return {requested, size, {stream, true}, nullptr, nullptr};
+}
+
+std::optional<Block> block_of(const ebb_block_record &record)
+{
+    if (record.user_data == &plain_mark)
+        return plain_block(record.bytes - record.unused_bytes, record.bytes, record.stream);
+    return record.user_data ? std::optional(*static_cast<Block *>(record.user_data)) : std::nullopt;
 }
 
 } // namespace
@@ -86,10 +102,11 @@ inline bool Device::is_watched() const
     return history_.wanted() || c10::impl::GPUTrace::get_trace();
 }
 
-inline void Device::report(void *ptr, int64_t change, size_t allocated) const
+inline void Device::report(void *ptr, int64_t change)
 {
-    c10::reportMemoryUsageToProfiler(ptr, change, allocated, footprint_.bytes(),
-                                     {c10::kCUDA, index_});
+    if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
+        c10::reportMemoryUsageToProfiler(ptr, change, usage_.bytes(), footprint_.bytes(),
+                                         {c10::kCUDA, index_});
 }
 
 // What `place` comes to for a plain block that nobody watches.
@@ -98,20 +115,16 @@ inline void *Device::allocate_plain(size_t requested, size_t size, cudaStream_t 
     Cause cause(kNoStack);
     ebb_request request = heap_.request(size, {stream, true});
     request.unused_bytes = size - requested;
+    request.user_data = &plain_mark;
     void *ptr = nullptr;
 
     if (ebb_status status = ebb_alloc_with(heap_.pool, &request, &ptr); C10_UNLIKELY(status)) {
-        Block block = PlainBlock{requested, size, stream}.widen();
-        ptr = recover(block, {}, nullptr, status);
+        auto block = std::make_unique<Block>(plain_block(requested, size, stream));
+        ptr = recover(*block, {}, nullptr, status);
         return enter(ptr, std::move(block));
     }
-
-    std::unique_lock lock(mutex_);
-    plain_blocks_[ptr] = {requested, size, stream};
     usage_.add(requested, size);
-    size_t allocated = usage_.bytes();
-    lock.unlock();
-    report(ptr, static_cast<int64_t>(size), allocated);
+    report(ptr, static_cast<int64_t>(size));
     return ptr;
 }
 
@@ -132,13 +145,14 @@ void *Device::allocate(size_t bytes, Stream stream, void *address)
     return place(std::move(block), target, address);
 }
 
-ebb_status Device::request(const Block &block, const Target &target, void *address, bool may_grow,
+ebb_status Device::request(Block &block, const Target &target, void *address, bool may_grow,
                            void **out) const
 {
     const Heap &heap = heap_of(target.pool.get());
     ebb_request request = heap.request(block.size, block.stream);
-    request.unused_bytes = block.size - block.requested;
 
+    request.unused_bytes = block.size - block.requested;
+    request.user_data = &block;
     request.scope = target.scope.get();
     request.address = address;
     if (target.pool && target.pool->foreign)
@@ -150,29 +164,27 @@ ebb_status Device::request(const Block &block, const Target &target, void *addre
 
 void *Device::place(Block &&block, const Target &target, void *address)
 {
+    auto kept = std::make_unique<Block>(std::move(block));
     void *ptr = nullptr;
     {
-        Cause cause(block.context);
-        if (ebb_status status = request(block, target, address, true, &ptr))
-            ptr = recover(block, target, address, status);
+        Cause cause(kept->context);
+        if (ebb_status status = request(*kept, target, address, true, &ptr))
+            ptr = recover(*kept, target, address, status);
     }
-    return enter(ptr, std::move(block));
+    return enter(ptr, std::move(kept));
 }
 
-void *Device::enter(void *ptr, Block &&block)
+// The pool has `served` as the block's user_data by now.
+void *Device::enter(void *ptr, std::unique_ptr<Block> served)
 {
+    const Block &block = *served.release();
     auto number = reinterpret_cast<uintptr_t>(ptr);
-    auto size = static_cast<int64_t>(block.size);
+
+    usage_.add(block.requested, block.size);
     history_.record(
         {TraceEntry::ALLOC, index_, number, block.requested, block.stream.handle, block.pool_id()},
         block.context);
-
-    std::unique_lock lock(mutex_);
-    usage_.add(block.requested, block.size);
-    size_t allocated = usage_.bytes();
-    other_blocks_.emplace(ptr, std::move(block));
-    lock.unlock();
-    report(ptr, size, allocated);
+    report(ptr, static_cast<int64_t>(block.size));
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
         (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, number);
     return ptr;
@@ -180,32 +192,32 @@ void *Device::enter(void *ptr, Block &&block)
 
 bool Device::free(void *ptr)
 {
-    std::unique_lock lock(mutex_);
-    auto take = [&](auto &table, auto found) {
-        auto block = std::move(found->second);
-        table.erase(found);
-        usage_.remove(block.requested, block.size);
-        size_t allocated = usage_.bytes();
-        lock.unlock();
-        report(ptr, -static_cast<int64_t>(block.size), allocated);
+    auto leave = [&](const ebb_block_record &record) {
+        usage_.remove(record.bytes - record.unused_bytes, record.bytes);
+        report(ptr, -static_cast<int64_t>(record.bytes));
         ipc::forget(ptr);
-        return block;
     };
 
-    if (auto found = plain_blocks_.find(ptr); C10_LIKELY(found != plain_blocks_.end())) {
-        PlainBlock block = take(plain_blocks_, found);
+    ebb_block_record record = heap_.record_of(ptr, /*take=*/true);
+    if (C10_LIKELY(record.user_data == &plain_mark)) {
+        leave(record);
         if (C10_UNLIKELY(is_watched()))
-            announce_free(ptr, block.widen());
-        free_block(heap_.pool, ptr, block.stream);
+            announce_free(ptr, *block_of(record));
+        free_block(heap_.pool, ptr, record.stream);
         return true;
     }
 
-    auto found = other_blocks_.find(ptr);
-    if (found == other_blocks_.end())
+    // With the record taken, whoever has read it is done once this lock is ours.
+    std::unique_lock lock(mutex_);
+    if (!record.user_data)
+        record = foreign_record_of(ptr, /*take=*/true);
+    lock.unlock();
+    std::unique_ptr<Block> block(static_cast<Block *>(record.user_data));
+    if (!block)
         return false;
-    Block block = take(other_blocks_, found);
-    announce_free(ptr, block);
-    give_back(ptr, block);
+    leave(record);
+    announce_free(ptr, *block);
+    give_back(ptr, *block);
     return true;
 }
 
@@ -245,18 +257,35 @@ void Device::give_back(void *ptr, Block &block)
     free_block(heap.pool, ptr, stream, exists);
 }
 
-std::optional<Block> Device::find(const void *ptr)
+void Device::list_foreign(const Heap &heap, bool exists)
 {
     std::lock_guard lock(mutex_);
-    return find_locked(ptr);
+    if (exists)
+        foreign_heaps_.push_back(&heap);
+    else
+        foreign_heaps_.erase(std::find(foreign_heaps_.begin(), foreign_heaps_.end(), &heap));
 }
 
-std::optional<Block> Device::find_locked(const void *ptr) const
+ebb_block_record Device::foreign_record_of(const void *ptr, bool take) const
 {
-    if (auto found = plain_blocks_.find(ptr); found != plain_blocks_.end())
-        return found->second.widen();
-    auto found = other_blocks_.find(ptr);
-    return found == other_blocks_.end() ? std::nullopt : std::optional(found->second);
+    for (const Heap *heap : foreign_heaps_)
+        if (ebb_block_record record = heap->record_of(ptr, take); record.user_data)
+            return record;
+    return {};
+}
+
+std::optional<Block> Device::find(const void *ptr)
+{
+    if (!ptr)
+        return std::nullopt;
+    std::lock_guard lock(mutex_);
+    std::optional<Block> block = find_in(heap_, ptr);
+    return block ? block : block_of(foreign_record_of(ptr, /*take=*/false));
+}
+
+std::optional<Block> Device::find_in(const Heap &heap, const void *ptr)
+{
+    return block_of(heap.record_of(ptr, /*take=*/false));
 }
 
 void Device::record_stream(void *ptr, c10::cuda::CUDAStream stream)

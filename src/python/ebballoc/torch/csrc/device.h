@@ -1,9 +1,8 @@
 // PyTorch's share of one device's pool.
 //
 // Locks are taken in the order: the GIL, the capture gate, the routes', the device's, the pool's,
-// and last the history's or the footprint's. The device's spins, and every allocation and free
-// takes it, so no CUDA call is made under it. Whatever may wait for the GPU runs without the
-// routes' too.
+// and last the history's, the footprint's or the usage's. The device's spins, so no CUDA call is
+// made under it. Whatever may wait for the GPU runs without the routes' too.
 #pragma once
 
 #include "foreign.h"
@@ -11,8 +10,6 @@
 #include "joins.h"
 #include "lock.h"
 #include "statistics.h"
-
-#include <c10/util/flat_hash_map.h>
 
 #include <thread>
 
@@ -60,6 +57,9 @@ struct PrivatePool {
     bool unfollowed = false;
 };
 
+// The pool keeps each block's size and stream. That is all there is to a *plain* block: one in the
+// general pool, on one of PyTorch's own streams, and with no stack recorded. Any other has one of
+// these as its user_data. Only its free deletes that, under the device's lock.
 struct Block {
     size_t requested = 0;
     size_t size = 0; // rounded
@@ -70,15 +70,6 @@ struct Block {
     std::shared_ptr<Joins> joins = nullptr; // of its capture, if that has them
 
     MempoolId_t pool_id() const { return pool ? pool->id : kGeneralPool; }
-};
-
-// Most blocks: in the general pool, on one of PyTorch's own streams, and with no stack recorded.
-struct PlainBlock {
-    size_t requested;
-    size_t size;
-    cudaStream_t stream;
-
-    Block widen() const { return {requested, size, {stream, true}, nullptr, nullptr}; }
 };
 
 struct Checkpoint : caching::AllocatorState {
@@ -121,6 +112,7 @@ public:
     void record_stream(void *ptr, c10::cuda::CUDAStream stream);
     std::optional<Block> find(const void *ptr);
     const Heap &heap_of(const PrivatePool *pool) const;
+    void list_foreign(const Heap &heap, bool exists);
     void enable_peer(c10::DeviceIndex peer) const;
 
     // pressure.cpp
@@ -184,11 +176,12 @@ private:
     bool is_watched() const;
     void *allocate_plain(size_t requested, size_t size, cudaStream_t stream);
     void *place(Block &&block, const Target &target, void *address);
-    void *enter(void *ptr, Block &&block);
-    std::optional<Block> find_locked(const void *ptr) const;
-    void report(void *ptr, int64_t change, size_t allocated) const;
+    void *enter(void *ptr, std::unique_ptr<Block> served);
+    ebb_block_record foreign_record_of(const void *ptr, bool take) const; // needs the lock
+    static std::optional<Block> find_in(const Heap &heap, const void *ptr); // needs the lock
+    void report(void *ptr, int64_t change);
     void announce_free(void *ptr, const Block &block);
-    ebb_status request(const Block &block, const Target &target, void *address, bool may_grow,
+    ebb_status request(Block &block, const Target &target, void *address, bool may_grow,
                        void **out) const;
     void give_back(void *ptr, Block &block);
 
@@ -224,7 +217,7 @@ private:
     // snapshot.cpp
     void observe(const ebb_event &event);
     void note_mapping(const ebb_event &event);
-    void describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentInfo> &segments);
+    void describe(const Heap &heap, ForeignHeap *foreign, std::vector<SegmentInfo> &segments);
 
     const c10::DeviceIndex index_;
     History &history_;
@@ -233,6 +226,7 @@ private:
     size_t chunk_bytes_ = 0;
     size_t capacity_ = 0;
     Footprint footprint_;
+    Usage usage_;
 
     std::atomic<bool> has_routes_{false};
 
@@ -243,9 +237,7 @@ private:
     std::mutex routes_mutex_;
 
     BriefLock mutex_;
-    ska::flat_hash_map<const void *, PlainBlock> plain_blocks_;
-    ska::flat_hash_map<const void *, Block> other_blocks_;
-    Usage usage_;
+    std::vector<const Heap *> foreign_heaps_;
     double fraction_ = 1;
     std::map<MempoolId_t, std::shared_ptr<PrivatePool>> pools_;
     std::vector<std::shared_ptr<PrivatePool>> retired_; // released, perhaps with live blocks

@@ -51,11 +51,13 @@ ForeignHeap::ForeignHeap(Device &device, MempoolId_t id, std::shared_ptr<CUDAAll
     check(ebb_pool_create(device.index(), &options, &pool));
     std::unique_ptr<ebb_pool, decltype(&ebb_pool_destroy)> guard(pool, ebb_pool_destroy);
     heap_ = Heap::of(pool);
+    device.list_foreign(heap_, true);
     std::ignore = guard.release();
 }
 
 ForeignHeap::~ForeignHeap()
 {
+    device_.list_foreign(heap_, false);
     // A pool that fails to end is never called again, so it cannot reach this object.
     if (ebb_pool_destroy(heap_.pool) != EBB_OK) {
         TORCH_WARN("ebballoc: a MemPool's memory was not given back: ", ebb_last_error());

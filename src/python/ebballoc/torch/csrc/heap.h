@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <optional>
+#include <vector>
 
 namespace ebballoc
 {
@@ -67,9 +68,13 @@ struct Stream {
 struct Heap {
     static constexpr const char *kOwner = "torch";
 
+    static inline thread_local cudaStream_t likely_stream = nullptr; // of its next free
+
     ebb_pool *pool = nullptr;
     ebb_owner *owner = nullptr;
     uint64_t serial = 0; // a later pool may get the address
+
+    static bool is_its_owner(const char *name) { return name && std::string_view(name) == kOwner; }
 
     static Heap of(ebb_pool *pool)
     {
@@ -93,12 +98,37 @@ struct Heap {
     ebb_request request(size_t bytes, Stream stream) const
     {
         introduce(stream);
+        likely_stream = stream.handle;
         auto request = sized<ebb_request>();
         request.bytes = bytes;
         request.stream = stream.handle;
         request.alignment = c10::CachingAllocator::kMinBlockSize;
         request.owner = owner;
         return request;
+    }
+
+    std::vector<ebb_block_info> walk() const
+    {
+        std::vector<ebb_block_info> blocks;
+        auto keep = [](void *list, const ebb_block_info *block) {
+            try {
+                static_cast<decltype(blocks) *>(list)->push_back(*block);
+                return true;
+            } catch (const std::bad_alloc &) {
+                return false;
+            }
+        };
+        check(ebb_pool_walk(pool, keep, &blocks));
+        return blocks;
+    }
+
+    // Its user_data is null unless PyTorch has a block that starts there. `take` makes it so.
+    ebb_block_record record_of(const void *ptr, bool take) const
+    {
+        auto record = sized<ebb_block_record>();
+        check((take ? ebb_owner_take_record : ebb_owner_read_record)(owner, ptr, likely_stream,
+                                                                     &record));
+        return record;
     }
 };
 

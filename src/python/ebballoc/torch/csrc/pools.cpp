@@ -359,12 +359,20 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
     auto state = std::make_shared<Checkpoint>();
     state->pool = id;
 
-    std::lock_guard lock(mutex_);
-    const auto &pool = find_pool(id);
-    for (const auto &[ptr, block] : other_blocks_)
-        if (block.pool == pool)
-            state->blocks.push_back({const_cast<void *>(ptr), block.requested, block.size,
-                                     block.stream, block.captured});
+    std::unique_lock lock(mutex_);
+    std::shared_ptr<PrivatePool> pool = find_pool(id);
+    const Heap &heap = heap_of(pool.get());
+    std::vector<uint64_t> ids = pool->scope_ids;
+    lock.unlock();
+    for (const ebb_block_info &range : heap.walk()) {
+        if (range.state != EBB_BLOCK_LIVE ||
+            (&heap == &heap_ && !std::count(ids.begin(), ids.end(), range.scope_id)))
+            continue;
+        std::lock_guard no_free(mutex_);
+        if (std::optional<Block> block = find_in(heap, range.base))
+            state->blocks.push_back(
+                {range.base, block->requested, block->size, block->stream, block->captured});
+    }
     return state;
 }
 

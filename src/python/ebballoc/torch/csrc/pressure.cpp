@@ -77,7 +77,7 @@ ebb_owner_stats Device::owner_stats() const
     size_t index = 0;
     do
         check(ebb_pool_owner_stats(heap_.pool, index++, &stats));
-    while (std::string_view(stats.name) != Heap::kOwner);
+    while (!Heap::is_its_owner(stats.name));
     return stats;
 }
 
@@ -290,10 +290,7 @@ void Device::empty_cache(MempoolId_t id)
 
 void Device::relieve()
 {
-    {
-        std::lock_guard lock(mutex_);
-        usage_.retries++;
-    }
+    usage_.retries++;
     // Another framework may hold a lock here that a holder of the GIL is waiting for.
     History::NoStacks no_stacks(!Cause::is_pytorch());
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
@@ -367,10 +364,10 @@ void *Device::recover(Block &block, const Target &target, void *address, ebb_sta
             if (of_other_streams && (lenders.empty() || !wait_for_all_streams()))
                 break;
             for (const Target &lender : lenders) {
-                if (request(block, lender, nullptr, false, &ptr) == EBB_OK) {
-                    block.pool = lender.pool;
+                block.pool = lender.pool; // a snapshot may read it as soon as it is served
+                if (request(block, lender, nullptr, false, &ptr) == EBB_OK)
                     return ptr;
-                }
+                block.pool = nullptr;
             }
         }
     }
@@ -396,19 +393,14 @@ void Device::fail(const Block &block, const std::string &explanation)
 {
     size_t free_bytes = 0;
     size_t total_bytes = 0;
-    size_t allocated = 0;
     size_t allowed = bytes_of(fraction(), capacity_);
 
     std::ignore = ebb_pool_device_memory(heap_.pool, &free_bytes, &total_bytes);
-    {
-        std::lock_guard lock(mutex_);
-        usage_.failures++;
-        allocated = usage_.bytes();
-    }
+    usage_.failures++;
     history_.record(
         {TraceEntry::OOM, index_, free_bytes, block.size, block.stream.handle, block.pool_id()},
         block.context);
-    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(block.size), allocated,
+    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(block.size), usage_.bytes(),
                                      footprint_.bytes(), {c10::kCUDA, index_});
     observers_.notify(index_, block.size, std::min(allowed, capacity_), free_bytes);
 

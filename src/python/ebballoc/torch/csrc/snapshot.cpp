@@ -12,21 +12,6 @@ namespace ebballoc
 namespace
 {
 
-std::vector<ebb_block_info> walk(ebb_pool *pool)
-{
-    std::vector<ebb_block_info> blocks;
-    auto keep = [](void *list, const ebb_block_info *block) {
-        try {
-            static_cast<decltype(blocks) *>(list)->push_back(*block);
-            return true;
-        } catch (const std::bad_alloc &) {
-            return false;
-        }
-    };
-    check(ebb_pool_walk(pool, keep, &blocks));
-    return blocks;
-}
-
 bool continues(const ebb_block_info &before, const ebb_block_info &block)
 {
     return static_cast<char *>(before.base) + before.span_bytes == block.base &&
@@ -116,9 +101,9 @@ void Device::note_foreign(const Event &event)
         heap_.owner, event.action == TraceEntry::SEGMENT_ALLOC ? bytes : -bytes, is_held));
 }
 
-void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentInfo> &segments)
+void Device::describe(const Heap &heap, ForeignHeap *foreign, std::vector<SegmentInfo> &segments)
 {
-    std::vector<ebb_block_info> ranges = walk(pool);
+    std::vector<ebb_block_info> ranges = heap.walk();
     const ebb_block_info *previous = nullptr;
 
     // A block that is a foreign pool's segment has been described as that.
@@ -149,7 +134,7 @@ void Device::describe(ebb_pool *pool, ForeignHeap *foreign, std::vector<SegmentI
         block.size = range.span_bytes;
         block.requested_size = range.bytes;
         block.active = range.state == EBB_BLOCK_LIVE;
-        if (auto found = block.active ? find_locked(range.base) : std::nullopt) {
+        if (auto found = block.active ? find_in(heap, range.base) : std::nullopt) {
             block.size = std::min(found->size, range.span_bytes);
             block.requested_size = std::min(found->requested, block.size);
             block.allocated = true;
@@ -171,8 +156,8 @@ std::vector<SegmentInfo> Device::segments()
     std::vector<std::shared_ptr<PrivatePool>> foreign = foreign_pools();
     std::vector<SegmentInfo> segments;
     for (const auto &pool : foreign)
-        describe(pool->foreign->heap().pool, pool->foreign.get(), segments);
-    describe(heap_.pool, nullptr, segments);
+        describe(pool->foreign->heap(), pool->foreign.get(), segments);
+    describe(heap_, nullptr, segments);
     std::sort(segments.begin(), segments.end(),
               [](const auto &a, const auto &b) { return a.address < b.address; });
     return segments;

@@ -8,11 +8,6 @@ namespace
 
 using c10::CachingAllocator::Stat;
 
-bool is_pytorch(const char *owner)
-{
-    return owner && std::string_view(owner) == Heap::kOwner;
-}
-
 void move_to(Stat &stat, size_t value)
 {
     auto current = static_cast<size_t>(stat.current);
@@ -47,77 +42,6 @@ void reset_total(StatArray &stats)
 }
 
 } // namespace
-
-// A block that is freed in its sleep leaves the two counts one after the other.
-int64_t Tally::awake(size_t row) const
-{
-    auto of = [&](size_t kind) { return std::max<int64_t>(current(kind) - asleep_[kind], 0); };
-    return row == kAll ? of(kSmall) + of(kLarge) : of(row);
-}
-
-void Tally::raise_peak(size_t row)
-{
-    peak_[row] = std::max(peak_[row], awake(row));
-}
-
-StatArray Tally::stats()
-{
-    StatArray stats;
-    for (size_t kind : {kSmall, kLarge}) {
-        for (size_t row : {kind, kAll}) {
-            raise_peak(row);
-            stats[row].current += awake(kind);
-            stats[row].allocated += added_[kind] - carried_[kind];
-            stats[row].freed += removed_[kind];
-            stats[row].peak = peak_[row];
-        }
-    }
-    return stats;
-}
-
-void Tally::reset_peaks()
-{
-    for (size_t row : {kAll, kSmall, kLarge})
-        peak_[row] = awake(row);
-}
-
-void Tally::reset_totals()
-{
-    for (size_t kind : {kSmall, kLarge}) {
-        added_[kind] = carried_[kind] = current(kind);
-        removed_[kind] = 0;
-    }
-}
-
-void Usage::note(const ebb_event &event)
-{
-    auto bytes = static_cast<int64_t>(event.bytes);
-    if (is_pytorch(event.owner))
-        bytes_.put_to_sleep(kind_of(event.bytes), event.kind == EBB_EVENT_SLEEP ? bytes : -bytes);
-}
-
-void Usage::copy_to(DeviceStats &stats)
-{
-    // A freed block goes straight back to the pool, so it is never active without being allocated.
-    stats.allocation = stats.active = blocks_.stats();
-    stats.allocated_bytes = stats.active_bytes = bytes_.stats();
-    stats.requested_bytes = requested_.stats();
-    stats.num_alloc_retries = retries;
-    stats.num_ooms = failures;
-}
-
-void Usage::reset_peaks()
-{
-    for (Tally *tally : {&blocks_, &bytes_, &requested_})
-        tally->reset_peaks();
-}
-
-void Usage::reset_totals()
-{
-    for (Tally *tally : {&blocks_, &bytes_, &requested_})
-        tally->reset_totals();
-    retries = failures = 0;
-}
 
 void Footprint::name_scope(uint64_t scope, MempoolId_t pool)
 {
@@ -189,7 +113,7 @@ void Footprint::add_foreign(MempoolId_t pool, size_t bytes, const char *owner)
 {
     std::lock_guard lock(mutex_);
     foreign_ += bytes;
-    twice_ += is_pytorch(owner) ? bytes : 0;
+    twice_ += Heap::is_its_owner(owner) ? bytes : 0;
     acquired_++;
     increase_large(segments_, 1);
     increase_large(by_pool_[pool], bytes);
@@ -200,7 +124,7 @@ void Footprint::remove_foreign(MempoolId_t pool, size_t bytes, const char *owner
 {
     std::lock_guard lock(mutex_);
     foreign_ -= bytes;
-    twice_ -= is_pytorch(owner) ? bytes : 0;
+    twice_ -= Heap::is_its_owner(owner) ? bytes : 0;
     released_++;
     decrease_large(segments_, 1);
     decrease_large(by_pool_[pool], bytes);
@@ -260,7 +184,6 @@ DeviceStats Device::stats()
     if (!in_forked_child)
         sample_pool();
     footprint_.copy_to(stats);
-    std::lock_guard lock(mutex_);
     usage_.copy_to(stats);
 
     // Idle memory of other owners serves PyTorch with no event, and other threads go on meanwhile.
@@ -274,7 +197,6 @@ void Device::reset_peaks()
 {
     sample_pool();
     footprint_.reset_peaks();
-    std::lock_guard lock(mutex_);
     usage_.reset_peaks();
 }
 
@@ -282,7 +204,6 @@ void Device::reset_totals()
 {
     sample_pool();
     footprint_.reset_totals();
-    std::lock_guard lock(mutex_);
     usage_.reset_totals();
 }
 

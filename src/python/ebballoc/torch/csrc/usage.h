@@ -1,0 +1,127 @@
+// PyTorch's live blocks on one device: their count, their bytes and their requested bytes.
+//
+// Each thread counts in a shard of its own, and yet the peaks are exact. A shard has a *ceiling*
+// for each figure, and the ceilings add up to no more than its peak. So only an allocation that
+// passes a ceiling can set a peak. That one *settles*: it sums the shards, and deals out what is
+// left under the peak.
+#pragma once
+
+#include "heap.h"
+#include "lock.h"
+
+#include <mutex>
+
+namespace ebballoc
+{
+
+constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+constexpr size_t kSmall = static_cast<size_t>(c10::CachingAllocator::StatType::SMALL_POOL);
+constexpr size_t kLarge = static_cast<size_t>(c10::CachingAllocator::StatType::LARGE_POOL);
+
+class Usage
+{
+public:
+    void add(size_t requested, size_t size)
+    {
+        size_t kind = kind_of(size);
+        Shard &shard = own_shard();
+
+        std::unique_lock lock(shard.lock);
+        bool fits = shard.tallies[kBlocks].add(kind, 1);
+        fits &= shard.tallies[kBytes].add(kind, size);
+        fits &= shard.tallies[kRequested].add(kind, requested);
+        lock.unlock();
+        if (C10_UNLIKELY(!fits))
+            settle();
+    }
+
+    void remove(size_t requested, size_t size)
+    {
+        size_t kind = kind_of(size);
+        Shard &shard = own_shard();
+
+        std::lock_guard lock(shard.lock);
+        shard.tallies[kBlocks].removed[kind] += 1;
+        shard.tallies[kBytes].removed[kind] += static_cast<int64_t>(size);
+        shard.tallies[kRequested].removed[kind] += static_cast<int64_t>(requested);
+    }
+
+    size_t bytes();
+
+    // Takes in a block's sleep or wake. It needs no lock.
+    void note(const ebb_event &event);
+
+    void copy_to(DeviceStats &stats);
+    void reset_peaks();
+    void reset_totals();
+
+    std::atomic<int64_t> retries{0};
+    std::atomic<int64_t> failures{0};
+
+private:
+    static constexpr size_t kRows = std::tuple_size_v<StatArray>;
+    static constexpr unsigned kShards = 16; // further threads share them
+
+    enum Quantity : uint8_t { kBlocks, kBytes, kRequested, kQuantities };
+    using ByRow = std::array<int64_t, kRows>;
+
+    // A thread that frees what others allocate counts below zero.
+    struct Tally {
+        ByRow added{};
+        ByRow removed{};
+        ByRow ceiling{};
+
+        int64_t of(size_t kind) const { return added[kind] - removed[kind]; }
+        int64_t current(size_t row) const
+        {
+            return row == kAll ? of(kSmall) + of(kLarge) : of(row);
+        }
+
+        // False if that passes a ceiling.
+        bool add(size_t kind, size_t amount)
+        {
+            added[kind] += static_cast<int64_t>(amount);
+            return of(kind) <= ceiling[kind] && current(kAll) <= ceiling[kAll];
+        }
+    };
+
+    struct alignas(128) Shard {
+        BriefLock lock;
+        std::array<Tally, kQuantities> tallies;
+        int64_t settled_blocks = 0; // that it had added at the last settling
+
+        int64_t added_blocks() const
+        {
+            return tallies[kBlocks].added[kSmall] + tallies[kBlocks].added[kLarge];
+        }
+    };
+
+    class AllShards;
+
+    static size_t kind_of(size_t size)
+    {
+        return size <= c10::CachingAllocator::kSmallSize ? kSmall : kLarge;
+    }
+
+    Shard &own_shard()
+    {
+        if (C10_UNLIKELY(!thread_number_))
+            thread_number_ = ++thread_count_;
+        return shards_[(thread_number_ - 1) % kShards];
+    }
+
+    void settle();
+    int64_t awake(Quantity quantity, const Tally &sum, size_t row) const;
+
+    static inline std::atomic<uint64_t> thread_count_{0};
+    static inline thread_local uint64_t thread_number_ = 0;
+
+    std::array<Shard, kShards> shards_;
+    std::array<std::atomic<int64_t>, kRows> asleep_bytes_{};
+
+    // These need the first shard's lock.
+    std::array<ByRow, kQuantities> peaks_{};
+    std::array<Tally, kQuantities> at_reset_{}; // the sums when the totals were reset
+};
+
+} // namespace ebballoc
