@@ -106,26 +106,13 @@ EBB_API EBB_NODISCARD ebb_status ebb_pool_has_idle(ebb_pool *pool, uint64_t scop
  */
 
 /**
- * Caps the owner's live bytes, less those that are asleep, together with its foreign memory.
- * EBB_NO_LIMIT lifts the quota. With `bounds_held`, if no other owner has a block that is awake, it
- * caps the pool's held bytes too, until a request runs short that is another owner's or lies beside
- * another's blocks. Idle memory over that cap is given back.
+ * Caps the owner's live bytes, less those that are asleep, together with the memory of sources
+ * that are charged to it. EBB_NO_LIMIT lifts the quota. With `bounds_held`, if no other owner has a
+ * block that is awake, it caps the pool's held bytes too, until a request runs short that is
+ * another owner's or lies beside another's blocks. Idle memory over that cap is given back.
  */
 EBB_API EBB_NODISCARD ebb_status ebb_owner_set_quota(ebb_owner *owner, size_t bytes,
                                                      bool bounds_held);
-
-/**
- * Counts memory that the owner has got from another allocator, or given back if `change` is
- * negative, with or without a quota. `is_in_pool` if that allocator has it from this very pool.
- */
-EBB_API EBB_NODISCARD ebb_status ebb_owner_count_foreign(ebb_owner *owner, ptrdiff_t change,
-                                                         bool is_in_pool);
-
-/**
- * Returns EBB_ERR_NO_MEMORY unless the quota has room for `bytes` more of foreign memory. With
- * `may_trim`, idle chunks make way, which waits for the GPU.
- */
-EBB_API EBB_NODISCARD ebb_status ebb_owner_make_room(ebb_owner *owner, size_t bytes, bool may_trim);
 
 typedef enum ebb_bound {
     EBB_BOUND_CARD = 0,

@@ -102,6 +102,11 @@ typedef struct ebb_source {
     void (*release)(void *context, void *ptr, size_t bytes);
     size_t segment_bytes; /* acquire multiples of this; default 2 MiB */
     bool no_split;        /* one block for each acquisition */
+    /*
+     * An owner in another pool of the device, which must outlast this one. The source's memory
+     * counts against its quota, and that pool gives back idle memory before a request here fails.
+     */
+    ebb_owner *charged_to;
 } ebb_source;
 
 /** A field left at zero comes from its EBB_ variable, or else has the default. */
@@ -208,6 +213,10 @@ enum ebb_request_flags {
      * EBB_ERR_NO_MEMORY too if the scope's tag is not the one in force on this thread.
      */
     EBB_ALLOC_SPARE = 1 << 3,
+    /* With that, in a scope with EBB_SCOPE_PER_STREAM: what its other streams have spare too. */
+    EBB_ALLOC_ACROSS_STREAMS = 1 << 4,
+    /* In a scope with EBB_SCOPE_PER_STREAM: the block lies apart, and does not sleep with it. */
+    EBB_ALLOC_UNTAGGED = 1 << 5,
 };
 
 typedef struct ebb_request {

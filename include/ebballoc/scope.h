@@ -30,6 +30,12 @@ enum ebb_scope_flags {
     EBB_SCOPE_SHARED_BY_GRAPHS = 1 << 1,
     /* Backed by host memory that the device can address. */
     EBB_SCOPE_HOST = 1 << 2,
+    /*
+     * Each stream handle has addresses of its own, as in a caching allocator's private pool. So a
+     * replay that writes to a freed block harms no other stream, and places do not depend on how
+     * far streams have come. Without a tag, it takes the one in force at its first tagged request.
+     */
+    EBB_SCOPE_PER_STREAM = 1 << 3,
 };
 
 typedef struct ebb_scope_options {
@@ -52,7 +58,8 @@ EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_backed(ebb_scope *scope, bool ke
 /**
  * Makes the graph that `stream` is capturing one of the scope's graphs, as an allocation would. The
  * graph may then use blocks of the scope that are freed before it ends: they stay backed, and only
- * the scope reuses them. The scope needs EBB_SCOPE_SHARED_BY_GRAPHS.
+ * the scope reuses them. The scope needs EBB_SCOPE_SHARED_BY_GRAPHS. With EBB_SCOPE_PER_STREAM this
+ * covers the streams that have allocated in it so far.
  */
 EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_for_graph(ebb_scope *scope, ebb_stream stream);
 

@@ -5,20 +5,14 @@
 #include <string.h>
 
 #define MAX_ALIGNMENT GIB
+#define GROUP_FLAGS (EBB_ALLOC_ACROSS_STREAMS | EBB_ALLOC_UNTAGGED)
 #define KNOWN_FLAGS                                                                                \
-    (EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS | EBB_ALLOC_NO_CALLBACKS | EBB_ALLOC_SPARE)
+    (EBB_ALLOC_READY | EBB_ALLOC_CONTIGUOUS | EBB_ALLOC_NO_CALLBACKS | EBB_ALLOC_SPARE |           \
+     GROUP_FLAGS)
 
-static ebb_status check_spare(ebb_pool *pool, const ebb_request *args)
+static bool names_group(const ebb_request *args)
 {
-    ebb_scope *usual;
-
-    if (!args->scope || args->address || args->flags & EBB_ALLOC_CONTIGUOUS)
-        return ebb_fail(EBB_ERR_INVALID, "EBB_ALLOC_SPARE needs a scope, and takes neither an "
-                                         "address nor EBB_ALLOC_CONTIGUOUS");
-    EBB_TRY(pool_default_scope(pool, &usual));
-    if (strcmp(args->scope->tag, usual->tag) != 0)
-        return ebb_fail(EBB_ERR_NO_MEMORY, "a scope with another tag has nothing to spare");
-    return EBB_OK;
+    return args->scope && args->scope->flags & EBB_SCOPE_PER_STREAM;
 }
 
 static ebb_status check_request(ebb_pool *pool, const ebb_request *args)
@@ -48,7 +42,14 @@ static ebb_status check_request(ebb_pool *pool, const ebb_request *args)
          (args->scope && args->scope->flags & EBB_SCOPE_HOST)))
         return ebb_fail(EBB_ERR_UNSUPPORTED, "a contiguous block cannot lie at a given address, "
                                              "in a host scope or in a foreign source");
-    return args->flags & EBB_ALLOC_SPARE ? check_spare(pool, args) : EBB_OK;
+    if (args->flags & EBB_ALLOC_SPARE &&
+        (!args->scope || args->address || args->flags & EBB_ALLOC_CONTIGUOUS))
+        return ebb_fail(EBB_ERR_INVALID, "EBB_ALLOC_SPARE needs a scope, and takes neither an "
+                                         "address nor EBB_ALLOC_CONTIGUOUS");
+    if (args->flags & GROUP_FLAGS && !names_group(args))
+        return ebb_fail(EBB_ERR_INVALID, "EBB_ALLOC_ACROSS_STREAMS and EBB_ALLOC_UNTAGGED need a "
+                                         "scope with EBB_SCOPE_PER_STREAM");
+    return EBB_OK;
 }
 
 static void choose_class(struct request *request)
@@ -129,18 +130,12 @@ static ebb_status serve(struct request *request)
     return ebb_request_serve_slowly(request);
 }
 
-static ebb_status allocate(ebb_pool *pool, const ebb_request *args, void **out)
+static ebb_status allocate_in(ebb_scope *scope, const ebb_request *args, void **out)
 {
+    ebb_pool *pool = scope->pool;
     struct stream_call call = {0};
     ebb_status status = EBB_OK;
 
-    EBB_REQUIRE_POOL(pool);
-    EBB_TRY(check_request(pool, args));
-    if (args->bytes == 0)
-        return EBB_OK;
-    ebb_scope *scope = args->scope;
-    if (!scope)
-        EBB_TRY(pool_default_scope(pool, &scope));
     if (!(args->flags & EBB_ALLOC_READY))
         EBB_TRY(ebb_stream_enter(&pool->streams, pool->device.ordinal, args->stream, &call));
 
@@ -167,6 +162,46 @@ static ebb_status allocate(ebb_pool *pool, const ebb_request *args, void **out)
     }
     stream_leave(&call);
     return status;
+}
+
+/* The block would sleep with the scope, so that has to have the tag in force. */
+static ebb_status borrow_from(ebb_scope *lender, const ebb_request *args, void **out)
+{
+    ebb_scope *usual;
+
+    EBB_TRY(pool_default_scope(lender->pool, &usual));
+    if (strcmp(lender->tag, usual->tag) != 0)
+        return ebb_fail(EBB_ERR_NO_MEMORY, "a scope with another tag has nothing to spare");
+    return allocate_in(lender, args, out);
+}
+
+static ebb_status borrow_from_group(const ebb_request *args, void **out)
+{
+    EACH_MEMBER(member, args->scope) {
+        if (member->stream != args->stream && !(args->flags & EBB_ALLOC_ACROSS_STREAMS))
+            continue;
+        ebb_status status = borrow_from(member, args, out);
+        if (status != EBB_ERR_NO_MEMORY)
+            return status;
+    }
+    return ebb_fail(EBB_ERR_NO_MEMORY, "the scope has no %zu bytes to spare", args->bytes);
+}
+
+static ebb_status allocate(ebb_pool *pool, const ebb_request *args, void **out)
+{
+    ebb_scope *scope = args->scope;
+
+    EBB_REQUIRE_POOL(pool);
+    EBB_TRY(check_request(pool, args));
+    if (args->bytes == 0)
+        return EBB_OK;
+    if (!scope)
+        EBB_TRY(pool_default_scope(pool, &scope));
+    else if (args->flags & EBB_ALLOC_SPARE)
+        return names_group(args) ? borrow_from_group(args, out) : borrow_from(scope, args, out);
+    else if (names_group(args))
+        EBB_TRY(ebb_group_member(scope, args, &scope));
+    return allocate_in(scope, args, out);
 }
 
 ebb_status ebb_alloc(ebb_pool *pool, size_t bytes, ebb_stream stream, void **out)

@@ -32,6 +32,11 @@ static ebb_status set_source(ebb_pool *pool, const ebb_source *given)
     if (source->segment_bytes % BLOCK_UNIT || source->segment_bytes > EBB_MAX_BYTES)
         return ebb_fail(EBB_ERR_INVALID, "segment_bytes, %zu, is not a size that 256 divides",
                         source->segment_bytes);
+    if (source->charged_to) {
+        EBB_REQUIRE_POOL(source->charged_to->pool);
+        if (source->charged_to->pool->device.ordinal != pool->device.ordinal)
+            return ebb_fail(EBB_ERR_INVALID, "the source is charged to an owner on another device");
+    }
     if (!source->segment_bytes)
         source->segment_bytes = 2 * MIB;
     pool->config.spill_bytes = 0;

@@ -43,7 +43,7 @@ static void give_back(void *lender, void *ptr, size_t bytes)
 
 static ebb_pool *pool_on(ebb_pool *lender)
 {
-    ebb_source source = {sizeof source, lender, borrow, give_back, 0, false};
+    ebb_source source = {sizeof source, lender, borrow, give_back, 0, false, NULL};
     ebb_pool *pool = NULL;
 
     RIG_OK(ebb_pool_create(0, &(ebb_pool_options){sizeof(ebb_pool_options), .source = &source},

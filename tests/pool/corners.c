@@ -315,7 +315,7 @@ Test(corners, a_source_that_aligns_to_256_serves_larger_alignments)
     static uintptr_t next = (uintptr_t)1 << 40;
     void *ptr;
 
-    reopen(OPTIONS(.source = &(ebb_source){sizeof(ebb_source), &next, acquire_askew,
+    reopen(OPTIONS(.source = &(ebb_source){sizeof(ebb_source), &next, .acquire = acquire_askew,
                                            release_nothing, 0, false}));
     assert_ok(ebb_alloc_with(pool, REQUEST(.bytes = 2 * MIB, .stream = stream_a, .alignment = 512),
                              &ptr));

@@ -35,7 +35,7 @@ static void release(void *context, void *ptr, size_t bytes)
 
 static void borrow(size_t segment_bytes, bool no_split)
 {
-    ebb_source source = {sizeof source, &lender, acquire, release, segment_bytes, no_split};
+    ebb_source source = {sizeof source, &lender, acquire, release, segment_bytes, no_split, NULL};
 
     RIG_OK(ebb_pool_create(0, OPTIONS(.limit_bytes = 8 * CHUNK, .flags = EBB_POOL_NO_THREAD),
                            &lender.pool));

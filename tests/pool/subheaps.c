@@ -44,9 +44,10 @@ static void replace(struct churner *churner, size_t steps)
         size_t bytes = random_size(&churner->random, 1, MIB >> churner->halvings);
 
         drop(churner, slot);
-        RIG_OK(ebb_alloc_with(
-            pool, REQUEST(.bytes = bytes, .stream = churner->stream, .owner = churner->owner),
-            (void **)&churner->blocks[slot]));
+        RIG_OK(ebb_alloc_with(pool,
+                              REQUEST(.bytes = bytes, .stream = churner->stream,
+                                      .owner = churner->owner, .user_data = &churner->blocks[slot]),
+                              (void **)&churner->blocks[slot]));
         churner->sizes[slot] = bytes;
         churner->live_bytes += bytes;
         churner->need_bytes = max_size(churner->need_bytes, churner->live_bytes);
@@ -83,6 +84,33 @@ Test(subheaps, warm_requests_of_any_small_size_do_without_the_pools_lock)
     for (size_t bytes = 1; bytes <= 64 * KIB; bytes += 77)
         give(take(bytes, stream_a), stream_a);
     pool_unlock(pool);
+}
+
+static void assert_records(const struct churner *churner, cu_stream hint)
+{
+    ebb_block_record record = {.struct_size = sizeof record};
+
+    for (size_t slot = 0; slot < LIVE; slot++) {
+        RIG_OK(ebb_owner_read_record(churner->owner, churner->blocks[slot], hint, &record));
+        cr_assert(record.bytes == churner->sizes[slot] &&
+                  record.user_data == &churner->blocks[slot]);
+    }
+}
+
+Test(subheaps, records_are_read_in_place_and_outlast_it)
+{
+    struct churner churner = {.stream = stream_a, .owner = owner_named("framework")};
+
+    assert_ok(ebb_stream_declare_long_lived(pool, stream_a));
+    warm_up(&churner);
+    pool_lock(pool);
+    assert_records(&churner, stream_a);
+    pool_unlock(pool);
+    assert_records(&churner, stream_b);
+    assert_size(subheap_blocks(), ==, LIVE);
+    lookup(churner.blocks[0]);
+    assert_size(subheap_blocks(), ==, 0);
+    assert_records(&churner, stream_a);
 }
 
 Test(subheaps, the_figures_are_exact)

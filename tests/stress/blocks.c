@@ -1,6 +1,8 @@
 /* What the program does with its blocks. */
 #include "stress.h"
 
+#include <ebballoc/caching.h>
+
 void write_block(struct actor *actor, struct block *block)
 {
     block->pattern = (uint32_t)random_next(&actor->random);
@@ -29,6 +31,7 @@ bool try_allocate(struct actor *actor, ebb_request request, struct lane *lane, s
     request.struct_size = sizeof request;
     request.stream = lane->stream;
     request.owner = owners[owner];
+    request.user_data = (void *)~request.bytes;
     TRY_POOL(actor, status, ebb_alloc_with(pool, &request, &ptr));
     /* An address whose chunk has moved away, or was exported, may not be had again. */
     if (status == EBB_ERR_NO_MEMORY || (request.address && status == EBB_ERR_STATE)) {
@@ -65,6 +68,11 @@ void forget_block(struct actor *actor, const struct block *block)
 
 void free_block(struct actor *actor, const struct block *block)
 {
+    ebb_block_record record = {.struct_size = sizeof record};
+
+    RIG_OK(ebb_owner_take_record(owners[block->owner], block->ptr, block->home->stream, &record));
+    RIG_ASSERT(record.bytes == block->bytes && record.user_data == (void *)~block->bytes,
+               "the record of %p is wrong", (void *)block->ptr);
     use_for_the_last_time(block);
     forget_block(actor, block);
     POOL(actor, ebb_free(pool, block->ptr, block->home->stream));
@@ -279,6 +287,8 @@ void act_replace_scope(struct actor *actor)
         options.flags = EBB_SCOPE_KEEP_BACKED;
     if (!rig.on_gpu && one_in(actor, 6))
         options.flags |= EBB_SCOPE_HOST;
+    if (one_in(actor, 3))
+        options.flags |= EBB_SCOPE_PER_STREAM;
     POOL(actor, ebb_scope_create(pool, &options, scope));
 }
 

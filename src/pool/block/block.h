@@ -140,6 +140,11 @@ size_t ebb_scope_free_bytes(const ebb_scope *scope);
 /* Frees what closed scopes no longer use, and with `all` any unused addresses. Needs slow_lock. */
 ebb_status ebb_scopes_sweep(ebb_pool *pool, bool all);
 
+/* ---- group.c; needs no lock ---- */
+
+/* Finds or makes the member that is to serve the request. */
+ebb_status ebb_group_member(ebb_scope *group, const ebb_request *args, ebb_scope **out);
+
 /* ---- watch.c; needs no lock ---- */
 
 /* Shows a pool with a caching owner the watched streams of a peer that has got access. */

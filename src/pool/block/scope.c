@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KNOWN_FLAGS (EBB_SCOPE_KEEP_BACKED | EBB_SCOPE_SHARED_BY_GRAPHS | EBB_SCOPE_HOST)
+#define KNOWN_FLAGS                                                                                \
+    (EBB_SCOPE_KEEP_BACKED | EBB_SCOPE_SHARED_BY_GRAPHS | EBB_SCOPE_HOST | EBB_SCOPE_PER_STREAM)
 
 static int by_tag(const void *left, const void *right)
 {
@@ -87,8 +88,12 @@ ebb_status ebb_scope_create(ebb_pool *pool, const ebb_scope_options *options, eb
     if (known.tag)
         EBB_TRY(ebb_check_name(known.tag, "tag"));
     EBB_TRY(pool_default_scope(pool, &usual));
+    bool awaits_tag = !known.tag && known.flags & EBB_SCOPE_PER_STREAM;
     pool_lock(pool);
-    ebb_status status = ebb_scope_new(pool, known.flags, known.tag ? known.tag : usual->tag, out);
+    ebb_status status =
+        ebb_scope_new(pool, known.flags, known.tag || awaits_tag ? known.tag : usual->tag, out);
+    if (status == EBB_OK)
+        (*out)->awaits_tag = awaits_tag;
     pool_unlock(pool);
     return status;
 }
@@ -102,8 +107,10 @@ ebb_status ebb_scope_create_like(const ebb_scope *model, ebb_scope **out)
     EBB_REQUIRE_POOL(pool);
     pool_lock(pool);
     ebb_status status = ebb_scope_new(pool, model->flags, model->tag, out);
-    if (status == EBB_OK)
+    if (status == EBB_OK) {
         (*out)->keep_backed = model->keep_backed;
+        (*out)->awaits_tag = model->awaits_tag;
+    }
     pool_unlock(pool);
     return status;
 }
@@ -115,6 +122,8 @@ ebb_status ebb_scope_keep_backed(ebb_scope *scope, bool keep)
     EBB_REQUIRE_POOL(pool);
     pool_lock(pool);
     scope->keep_backed = keep;
+    EACH_MEMBER(member, scope)
+        member->keep_backed = keep;
     pool_unlock(pool);
     return EBB_OK;
 }
@@ -130,7 +139,11 @@ static ebb_status keep_for_capture(ebb_scope *scope, const struct stream_call *c
         return EBB_OK;
     EBB_TRY(ebb_capture_of(pool, call->handle, &capture));
     pool_lock(pool);
-    ebb_status status = ebb_capture_scope(capture, &scope);
+    ebb_status status =
+        scope->flags & EBB_SCOPE_PER_STREAM ? EBB_OK : ebb_capture_scope(capture, &scope);
+    EACH_MEMBER(member, scope)
+        if (status == EBB_OK)
+            status = ebb_capture_scope(capture, &(ebb_scope *){member});
     pool_unlock(pool);
     return status;
 }
@@ -151,17 +164,24 @@ ebb_status ebb_scope_keep_for_graph(ebb_scope *scope, ebb_stream stream)
     return status;
 }
 
+static void close_one(ebb_scope *scope)
+{
+    scope->closed = scope->just_closed = true;
+    scope->awaits_close = false;
+    /* A replay may be under way, and a shortage has to wait for it. */
+    if (scope->graphs)
+        streams_reissue_seq(&scope->pool->streams);
+}
+
 ebb_status ebb_scope_close(ebb_scope *scope)
 {
     EBB_REQUIRE(scope);
     ebb_pool *pool = scope->pool;
     EBB_REQUIRE_POOL(pool);
     pool_lock(pool);
-    scope->closed = scope->just_closed = true;
-    scope->awaits_close = false;
-    /* A replay may be under way, and a shortage has to wait for it. */
-    if (scope->graphs)
-        streams_reissue_seq(&pool->streams);
+    close_one(scope);
+    EACH_MEMBER(member, scope)
+        close_one(member);
     pool_unlock(pool);
     return EBB_OK;
 }

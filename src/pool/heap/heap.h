@@ -174,7 +174,17 @@ struct ebb_scope {
     struct space *spaces[SPACE_KIND_COUNT];
     void *extension; /* what the pool's extension keeps for a tag's own scope */
     struct list link;
+
+    /* See block/group.c. */
+    _Atomic(ebb_scope *) next_member; /* of a group, its first */
+    cu_stream stream;
+    bool is_untagged;
+    bool awaits_tag;
 };
+
+/* Only while the group is open. Any other scope has none. */
+#define EACH_MEMBER(item, group)                                                                   \
+    for (ebb_scope *item = (group)->next_member; item; item = item->next_member)
 
 /* Range structs come in slabs, so that a hit calls no malloc. */
 struct range_store {

@@ -26,14 +26,6 @@ static bool apply_quota(ebb_owner *owner)
            pool->backing.held_bytes > pool->backing.limit_bytes;
 }
 
-/* After a timeout the pool's thread finishes the work. */
-static ebb_status trim_without_timeout(ebb_pool *pool)
-{
-    ebb_status status = ebb_pool_trim(pool);
-
-    return status == EBB_ERR_TIMEOUT ? EBB_OK : status;
-}
-
 /* Needs `lock`. Whether no other owner has a block that is awake. */
 static bool is_alone(const ebb_owner *owner)
 {
@@ -71,31 +63,27 @@ ebb_status ebb_owner_set_quota(ebb_owner *owner, size_t bytes, bool bounds_held)
     owner->quota.bounds_held = bounds_held && owner->quota.is_set && is_alone(owner);
     bool over = apply_quota(owner);
     pool_unlock_both(pool);
-    return over ? trim_without_timeout(pool) : EBB_OK;
+    ebb_status status = over ? ebb_pool_trim(pool) : EBB_OK;
+    return status == EBB_ERR_TIMEOUT ? EBB_OK : status; /* the pool's thread finishes the work */
 }
 
-ebb_status ebb_owner_count_foreign(ebb_owner *owner, ptrdiff_t change, bool is_in_pool)
+void ebb_quota_count_foreign(ebb_owner *owner, const void *base, ptrdiff_t change)
 {
-    EBB_REQUIRE(owner);
     ebb_pool *pool = owner->pool;
-    EBB_REQUIRE_POOL(pool);
-    size_t *count = is_in_pool ? &owner->quota.inside_bytes : &owner->quota.outside_bytes;
+    struct quota *quota = &owner->quota;
 
     pool_lock(pool);
-    bool is_possible = change >= 0 || -(size_t)change <= *count;
-    if (is_possible)
-        *count += (size_t)change;
-    bool has_quota = owner->quota.is_set;
+    bool is_inside = ebb_index_extent(&pool->heap.index, (uintptr_t)base) != NULL;
+    *(is_inside ? &quota->inside_bytes : &quota->outside_bytes) += (size_t)change;
+    bool is_set = quota->is_set;
     pool_unlock(pool);
-    if (!is_possible)
-        return ebb_fail(EBB_ERR_INVALID, "%s gives back more foreign memory than it has counted",
-                        owner->name);
-    if (!has_quota)
-        return EBB_OK;
+    if (!is_set)
+        return;
     pool_lock_both(pool);
     bool over = apply_quota(owner);
     pool_unlock_both(pool);
-    return over ? trim_without_timeout(pool) : EBB_OK;
+    if (over)
+        (void)ebb_pool_trim(pool); /* the pool's thread finishes what this cannot */
 }
 
 /* The pool's limit binds every owner, so a quota has it only until another needs the room. */
@@ -127,11 +115,10 @@ static bool fits_beside_held(const ebb_owner *owner, size_t bytes)
            bytes <= sub_or_zero(quota_held_limit(&owner->quota), owner->pool->backing.held_bytes);
 }
 
-ebb_status ebb_owner_make_room(ebb_owner *owner, size_t bytes, bool may_trim)
+bool ebb_quota_make_room(ebb_owner *owner, size_t bytes, bool may_trim)
 {
-    EBB_REQUIRE(owner);
     ebb_pool *pool = owner->pool;
-    EBB_REQUIRE_POOL(pool);
+
     pool_lock(pool);
     ebb_caches_drain(pool);
     bool fits = bytes <= sub_or_zero(quota_live_limit(&owner->quota), owner_awake_bytes(owner));
@@ -146,9 +133,7 @@ ebb_status ebb_owner_make_room(ebb_owner *owner, size_t bytes, bool may_trim)
         fits = fits_beside_held(owner, bytes) || give_way(owner, owner);
         pool_unlock_both(pool);
     }
-    return fits ? EBB_OK
-                : ebb_fail(EBB_ERR_NO_MEMORY, "the quota of %s has no room for %zu more bytes",
-                           owner->name, bytes);
+    return fits;
 }
 
 /* Needs `lock`. */

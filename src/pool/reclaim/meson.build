@@ -1,1 +1,1 @@
-library_sources += files('dormant.c', 'idle.c', 'limits.c', 'release.c', 'spare.c', 'survey.c')
+library_sources += files('dormant.c', 'idle.c', 'limits.c', 'release.c', 'segments.c', 'spare.c', 'survey.c')

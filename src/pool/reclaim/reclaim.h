@@ -47,13 +47,25 @@ ebb_status ebb_drain_unmaps(ebb_pool *pool);
 /* The same for at most `timeout_ns`, with no fence that breaks captures. Giving up is no error. */
 ebb_status ebb_await_unmaps(ebb_pool *pool, uint64_t timeout_ns);
 
-/* Gives retired acquisitions whose fences have passed back to the source. Needs no lock. */
+/* ---- segments.c; needs no lock, and no driver guard may be open ---- */
+
+/* NULL if the source, or the quota that it is charged to, has no room. */
+void *ebb_segment_acquire(ebb_pool *pool, size_t bytes, const struct stream_call *call);
+void ebb_segment_release(ebb_pool *pool, void *base, size_t bytes);
+
+/* Gives retired acquisitions whose fences have passed back to the source. */
 void ebb_source_reap(ebb_pool *pool);
 
 /* ---- limits.c; needs no lock ---- */
 
 /* Takes quotas off the pool's limit for a shortage of `asker`, which may be NULL. False if none. */
 bool ebb_quotas_give_way(ebb_pool *pool, const ebb_owner *asker);
+
+/* Whether it has room for so much more foreign memory. Idle chunks make way if it `may_trim`. */
+bool ebb_quota_make_room(ebb_owner *owner, size_t bytes, bool may_trim);
+
+/* Counts foreign memory, with or without a quota. It may lie in the owner's own pool. */
+void ebb_quota_count_foreign(ebb_owner *owner, const void *base, ptrdiff_t change);
 
 /* ---- dormant.c: mappings of sleeping scopes; need what chunk.c does ---- */
 

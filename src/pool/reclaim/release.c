@@ -294,28 +294,3 @@ ebb_status ebb_pool_maintain(ebb_pool *pool)
         extension->maintain(extension);
     return status;
 }
-
-void ebb_source_reap(ebb_pool *pool)
-{
-    while (pool->config.source.acquire) {
-        struct range *old;
-        uintptr_t base = 0;
-        size_t bytes = 0;
-
-        pool_lock_both(pool);
-        if (ebb_unmaps_collect(pool, &old, 1)) {
-            struct extent *extent = old->extent;
-
-            base = extent->base;
-            bytes = extent->bytes;
-            ebb_unmap_finish(pool, old);
-            ebb_extent_destroy(extent);
-            pool->backing.held_bytes -= bytes;
-            pool->backing.release_calls++;
-        }
-        pool_unlock_both(pool);
-        if (!bytes)
-            return;
-        pool->config.source.release(pool->config.source.context, (void *)base, bytes);
-    }
-}

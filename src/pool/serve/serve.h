@@ -86,6 +86,9 @@ enum attempt ebb_request_grow(struct request *request, struct space *space);
 /* source.c: from a new acquisition. Needs no lock. */
 enum attempt ebb_request_acquire(struct request *request);
 
+/* The same after the pool that the source is charged to has given back what it can. */
+enum attempt ebb_request_acquire_after_trim(struct request *request);
+
 /* ebb_pressure_ask, during which ebb_describe_shortage tells of the request. Needs no lock. */
 bool ebb_request_ask_callbacks(const struct request *request, enum attempt so_far);
 

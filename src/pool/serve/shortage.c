@@ -447,7 +447,7 @@ static enum attempt serve_by_all_means(struct shortage *shortage)
     for (int all = 0; all <= 1; all++)
         if (take_from_graphs(request, all))
             ATTEMPT(serve(shortage));
-    return ATTEMPT_NO_ROOM;
+    return ebb_request_acquire_after_trim(shortage->request);
 }
 
 ebb_status ebb_request_serve_slowly(struct request *request)

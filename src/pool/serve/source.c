@@ -1,6 +1,8 @@
 /* Pools on a foreign allocator. Each acquisition is an extent with one mapping and no chunk. */
 #include "pool/pool.h"
 
+#include <ebballoc/caching.h>
+
 #include <stdlib.h>
 
 static ebb_status adopt(struct request *request, uintptr_t base, size_t bytes, struct fences fences)
@@ -40,14 +42,13 @@ static bool has_room(const ebb_pool *pool, size_t bytes)
 static enum attempt acquire(struct request *request, size_t bytes, bool *misaligned)
 {
     ebb_pool *pool = request->pool;
-    const ebb_source *source = &pool->config.source;
     struct fences fences = {0};
     ebb_status status = EBB_OK;
 
     pool_lock(pool);
     bool fits = has_room(pool, bytes);
     pool_unlock(pool);
-    void *memory = fits ? source->acquire(source->context, bytes, request->call.handle) : NULL;
+    void *memory = fits ? ebb_segment_acquire(pool, bytes, &request->call) : NULL;
     if (!memory)
         return ATTEMPT_NO_ROOM;
     uintptr_t base = (uintptr_t)memory;
@@ -64,7 +65,7 @@ static enum attempt acquire(struct request *request, size_t bytes, bool *misalig
         adopted ? ebb_request_hit(request, request->kind, true) : ATTEMPT_NO_ROOM;
     pool_unlock_both(pool);
     if (!adopted)
-        source->release(source->context, memory, bytes);
+        ebb_segment_release(pool, memory, bytes);
     OR_FAIL(request, status);
     return outcome;
 }
@@ -84,4 +85,32 @@ enum attempt ebb_request_acquire(struct request *request)
                                               request->alignment));
     size_t padded = request->span + request->alignment - BLOCK_UNIT;
     return acquire(request, round_up(padded, source->segment_bytes), &misaligned);
+}
+
+static bool may_be_capturing(ebb_pool *pool)
+{
+    struct driver_guard guard;
+
+    if (pool_enter_driver(pool, &guard) != EBB_OK)
+        return true;
+    bool seen = ebb_streams_see_capture(&pool->streams);
+    ebb_driver_leave(&guard);
+    return seen;
+}
+
+/* The source can use another pool's idle chunks only once the driver has them. */
+enum attempt ebb_request_acquire_after_trim(struct request *request)
+{
+    ebb_owner *owner = request->pool->config.source.charged_to;
+
+    if (!owner || request->address || request->call.capture != CU_CAPTURE_NONE)
+        return ATTEMPT_NO_ROOM;
+    /* A trim that fails may still have given back enough. */
+    (void)ebb_pool_trim(owner->pool);
+    ATTEMPT(ebb_request_acquire(request));
+    if (may_be_capturing(owner->pool))
+        return ATTEMPT_NO_ROOM;
+    OR_FAIL(request, ebb_owner_empty_cache(owner, 0));
+    (void)ebb_pool_trim(owner->pool);
+    return ebb_request_acquire(request);
 }

@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -144,6 +145,37 @@ def test_statistics_and_their_resets(api):
     assert api.max_memory_allocated() == base + 1024
     assert api.max_memory_reserved() == api.memory_reserved()
     assert api.memory_stats()["allocation.all.allocated"] == 0
+
+
+def test_peaks_are_exact_whichever_threads_allocate_and_free():
+    rng, live = random.Random(0), []
+    threads = [ThreadPoolExecutor(1) for _ in range(20)]
+
+    def figures():
+        rows = {"all": live, "small_pool": [t for t in live if t.numel() <= MIB]}
+        rows["large_pool"] = [t for t in live if t.numel() > MIB]
+        for row, tensors in rows.items():
+            yield f"allocation.{row}", len(tensors)
+            yield f"requested_bytes.{row}", sum(t.numel() for t in tensors)
+            yield f"allocated_bytes.{row}", sum(-(-t.numel() // 512) * 512 for t in tensors)
+
+    def step():
+        if live and rng.random() < 0.5:
+            del live[rng.randrange(len(live))]
+        else:
+            live.append(empty(int(2 ** rng.uniform(14, 23))))
+
+    base = torch.cuda.memory_stats()
+    for _ in range(40):
+        torch.cuda.reset_peak_memory_stats()
+        peaks, some = dict(figures()), rng.sample(threads, rng.randint(1, 4))
+        for _ in range(50):
+            rng.choice(some).submit(step).result()
+            peaks = {name: max(peaks[name], now) for name, now in figures()}
+        stats = torch.cuda.memory_stats()
+        for name, now in figures():
+            assert stats[f"{name}.current"] - base[f"{name}.current"] == now
+            assert stats[f"{name}.peak"] - base[f"{name}.current"] == peaks[name]
 
 
 def test_peak_of_reserved_needs_no_polling():

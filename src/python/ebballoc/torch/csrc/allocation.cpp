@@ -1,6 +1,7 @@
 // Allocation and free.
 #include "device.h"
 #include "ipc.h"
+#include "regions.h"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/llvmMathExtras.h>
@@ -76,18 +77,13 @@ Device::Device(c10::DeviceIndex index, History &history, OomObservers &observers
     ebb_observer_fn observe = [](void *self, const ebb_event *event) noexcept {
         static_cast<Device *>(self)->observe(*event);
     };
-    ebb_pressure_fn relieve = [](void *self, ebb_pool * /*pool*/, size_t /*bytes*/) {
-        try {
-            static_cast<Device *>(self)->relieve();
-        } catch (const std::exception &error) {
-            TORCH_WARN("ebballoc: a callback failed to free memory: ", error.what());
-        }
-    };
     uint64_t kinds = EBB_EVENT_MAP | EBB_EVENT_UNMAP | EBB_EVENT_SLEEP | EBB_EVENT_WAKE;
     check(ebb_pool_add_observer(pool, kinds, observe, this));
-    if (ebb_status status = ebb_pool_add_pressure_callback(pool, relieve, this)) {
+    try {
+        relieve_for(pool);
+    } catch (...) {
         ebb_pool_remove_observer(pool, observe, this);
-        check(status);
+        throw;
     }
 }
 
@@ -120,7 +116,7 @@ inline void *Device::allocate_plain(size_t requested, size_t size, cudaStream_t 
 
     if (ebb_status status = ebb_alloc_with(heap_.pool, &request, &ptr); C10_UNLIKELY(status)) {
         auto block = std::make_unique<Block>(plain_block(requested, size, stream));
-        ptr = recover(*block, {}, nullptr, status);
+        ptr = recover(*block, status);
         return enter(ptr, std::move(block));
     }
     usage_.add(requested, size);
@@ -145,7 +141,7 @@ void *Device::allocate(size_t bytes, Stream stream, void *address)
     return place(std::move(block), target, address);
 }
 
-ebb_status Device::request(Block &block, const Target &target, void *address, bool may_grow,
+ebb_status Device::request(Block &block, const Target &target, void *address, uint64_t flags,
                            void **out) const
 {
     const Heap &heap = heap_of(target.pool.get());
@@ -155,10 +151,11 @@ ebb_status Device::request(Block &block, const Target &target, void *address, bo
     request.user_data = &block;
     request.scope = target.scope.get();
     request.address = address;
+    request.flags = flags;
     if (target.pool && target.pool->foreign)
-        return target.pool->foreign->allocate(request, may_grow, out);
-    if (!may_grow && !address)
-        request.flags |= EBB_ALLOC_SPARE;
+        return target.pool->foreign->allocate(request, out);
+    if (target.pool && regions::LibraryCall::is_under_way())
+        request.flags |= EBB_ALLOC_UNTAGGED; // what libraries share must never sleep
     return ebb_alloc_with(heap.pool, &request, out);
 }
 
@@ -168,8 +165,8 @@ void *Device::place(Block &&block, const Target &target, void *address)
     void *ptr = nullptr;
     {
         Cause cause(kept->context);
-        if (ebb_status status = request(*kept, target, address, true, &ptr))
-            ptr = recover(*kept, target, address, status);
+        if (ebb_status status = request(*kept, target, address, 0, &ptr))
+            ptr = recover(*kept, status);
     }
     return enter(ptr, std::move(kept));
 }

@@ -25,17 +25,6 @@ struct Graph {
     MempoolId_t pool;
 };
 
-// Whom a scope of a private pool serves. What libraries share lies apart, as it must never sleep.
-struct ScopeKey {
-    bool for_libraries;
-    cudaStream_t stream;
-
-    bool operator<(const ScopeKey &other) const
-    {
-        return std::tie(for_libraries, stream) < std::tie(other.for_libraries, other.stream);
-    }
-};
-
 // A MemPool, or the pool of one or more CUDA graphs. Its blocks keep it alive.
 struct PrivatePool {
     MempoolId_t id;
@@ -48,11 +37,11 @@ struct PrivatePool {
 
     // Made at the first allocation, when all of the above is known.
     std::unique_ptr<ForeignHeap> foreign;
-    std::map<ScopeKey, std::shared_ptr<ebb_scope>> scopes;
-    std::vector<uint64_t> scope_ids; // they outlast the scopes; a foreign pool has none
+    std::shared_ptr<ebb_scope> scope;
+    uint64_t scope_id = 0; // it outlasts the scope; a foreign pool has none
     bool has_captured = false;
-    // A graph may use it whose end we cannot see. Its scopes then stay backed, even once it is
-    // released, until the default allocator would give them back: at empty_cache or when it runs
+    // A graph may use it whose end we cannot see. Its scope then stays backed, even once it is
+    // released, until the default allocator would give it back: at empty_cache or when it runs
     // out.
     bool unfollowed = false;
 };
@@ -120,7 +109,7 @@ public:
     double fraction();
     void set_fraction(double fraction);
     size_t largest_request();
-    bool make_room_for_foreign(size_t bytes);
+    void relieve_for(ebb_pool *pool); // when that runs short
 
     // pools.cpp
     void retain_pool(MempoolId_t id, std::shared_ptr<CUDAAllocator> allocator);
@@ -136,7 +125,7 @@ public:
     // For a capture that has failed, after which PyTorch may not call end_route.
     void abandon_route(cudaStream_t stream);
     // At both ends of a capture. Returns the graph if it is captured into a pool of this device.
-    std::optional<Graph> meet_graph(cudaStream_t stream);
+    std::optional<Graph> meet_graph(cudaStream_t stream, bool at_end);
     // With no value, the driver's graph is being destroyed.
     void note_graph(cudaGraph_t handle, std::optional<Graph> graph);
     std::shared_ptr<Checkpoint> checkpoint(MempoolId_t id);
@@ -144,6 +133,7 @@ public:
 
     // statistics.cpp
     DeviceStats stats();
+    ebb_stats sample_pool();
     void reset_peaks();
     void reset_totals();
 
@@ -169,7 +159,7 @@ private:
         bool for_capture;
         std::shared_ptr<Joins> joins;
         bool is_captures_own;
-        std::optional<size_t> scopes_kept = std::nullopt; // by its graph, once that has been met
+        enum : uint8_t { kUnmet, kMetAtStart, kMetAtEnd } graph = kUnmet;
     };
 
     // allocation.cpp
@@ -177,18 +167,17 @@ private:
     void *allocate_plain(size_t requested, size_t size, cudaStream_t stream);
     void *place(Block &&block, const Target &target, void *address);
     void *enter(void *ptr, std::unique_ptr<Block> served);
-    ebb_block_record foreign_record_of(const void *ptr, bool take) const; // needs the lock
+    ebb_block_record foreign_record_of(const void *ptr, bool take) const;   // needs the lock
     static std::optional<Block> find_in(const Heap &heap, const void *ptr); // needs the lock
     void report(void *ptr, int64_t change);
     void announce_free(void *ptr, const Block &block);
-    ebb_status request(Block &block, const Target &target, void *address, bool may_grow,
+    ebb_status request(Block &block, const Target &target, void *address, uint64_t flags,
                        void **out) const;
     void give_back(void *ptr, Block &block);
 
     // pressure.cpp
-    std::vector<Target> targets_of(const PrivatePool &pool);
-    std::vector<Target> lenders_to(cudaStream_t stream, bool of_other_streams);
-    void *recover(Block &block, const Target &target, void *address, ebb_status status);
+    std::vector<Target> lenders(bool across_streams);
+    void *recover(Block &block, ebb_status status);
     std::string describe_bound(const Block &block, size_t free_bytes) const;
     [[noreturn]] void fail(const Block &block, const std::string &explanation);
     void relieve();
@@ -205,14 +194,11 @@ private:
     bool capture_is_open();
     void close_joins(MempoolId_t id);
     Target route(Stream stream);
-    Target open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream, bool captured);
+    Target open(const std::shared_ptr<PrivatePool> &pool, bool captured);
     Route take_route(std::vector<Route>::iterator route); // needs both
     void update_backing(const PrivatePool &pool);
     const std::shared_ptr<PrivatePool> &find_pool(MempoolId_t id);
     const std::shared_ptr<PrivatePool> &use_pool(MempoolId_t id, bool for_graphs);
-
-    // statistics.cpp
-    ebb_stats sample_pool();
 
     // snapshot.cpp
     void observe(const ebb_event &event);

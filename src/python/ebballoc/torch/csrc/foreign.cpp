@@ -6,13 +6,8 @@ namespace ebballoc
 namespace
 {
 
-// Carries a request's terms down through the C library, and an exception back up.
-struct Attempt {
-    bool may_grow;
-    std::exception_ptr error;
-};
-
-thread_local Attempt *attempt = nullptr;
+// Carries an exception of the allocator up through the C library.
+thread_local std::exception_ptr *thrown = nullptr;
 
 } // namespace
 
@@ -23,13 +18,13 @@ ForeignHeap::ForeignHeap(Device &device, MempoolId_t id, std::shared_ptr<CUDAAll
     auto source = sized<ebb_source>();
     source.context = this;
     source.no_split = no_split;
+    source.charged_to = device.heap_of(nullptr).owner;
     source.acquire = [](void *self, size_t bytes, ebb_stream stream) -> void * {
-        Attempt &mine = *attempt;
+        std::exception_ptr &error = *thrown;
         try {
-            bool ask = mine.may_grow && !mine.error;
-            return ask ? static_cast<ForeignHeap *>(self)->acquire(bytes, stream) : nullptr;
+            return error ? nullptr : static_cast<ForeignHeap *>(self)->acquire(bytes, stream);
         } catch (...) {
-            mine.error = std::current_exception();
+            error = std::current_exception();
             return nullptr;
         }
     };
@@ -51,6 +46,7 @@ ForeignHeap::ForeignHeap(Device &device, MempoolId_t id, std::shared_ptr<CUDAAll
     check(ebb_pool_create(device.index(), &options, &pool));
     std::unique_ptr<ebb_pool, decltype(&ebb_pool_destroy)> guard(pool, ebb_pool_destroy);
     heap_ = Heap::of(pool);
+    device.relieve_for(pool);
     device.list_foreign(heap_, true);
     std::ignore = guard.release();
 }
@@ -64,22 +60,22 @@ ForeignHeap::~ForeignHeap()
     }
 }
 
-ebb_status ForeignHeap::allocate(const ebb_request &request, bool may_grow, void **out) const
+ebb_status ForeignHeap::allocate(const ebb_request &request, void **out) const
 {
-    Attempt mine{may_grow, nullptr};
-    Attempt *outer = std::exchange(attempt, &mine);
+    std::exception_ptr error;
+    std::exception_ptr *outer = std::exchange(thrown, &error);
     ebb_status status = ebb_alloc_with(heap_.pool, &request, out);
 
-    attempt = outer;
-    if (status != EBB_OK && mine.error)
-        std::rethrow_exception(mine.error);
+    thrown = outer;
+    if (status != EBB_OK && error)
+        std::rethrow_exception(error);
     return status;
 }
 
 void *ForeignHeap::acquire(size_t bytes, cudaStream_t stream)
 {
-    if (!device_.make_room_for_foreign(bytes))
-        return nullptr;
+    // Or the peak of reserved would have what has just made way beside the new segment.
+    device_.sample_pool();
 
     void *ptr = nullptr;
     {

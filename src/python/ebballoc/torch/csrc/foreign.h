@@ -21,8 +21,8 @@ public:
 
     const Heap &heap() const { return heap_; }
 
-    // As ebb_alloc_with, but throws what the allocator threw. It is asked only if `may_grow`.
-    ebb_status allocate(const ebb_request &request, bool may_grow, void **out) const;
+    // As ebb_alloc_with, but throws what the allocator threw.
+    ebb_status allocate(const ebb_request &request, void **out) const;
 
     // Adds what is known of the acquisition that starts at the segment's address.
     void describe(SegmentInfo &segment);

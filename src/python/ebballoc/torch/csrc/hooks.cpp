@@ -100,7 +100,7 @@ cudaError_t begin_capture(cudaStream_t stream, cudaStreamCaptureMode mode)
     cudaError_t error = cudaStreamBeginCapture(stream, mode);
 
     if (error == cudaSuccess)
-        each_open_device([&](Device &device) { device.meet_graph(stream); });
+        each_open_device([&](Device &device) { device.meet_graph(stream, /*at_end=*/false); });
     else
         note_failure(stream);
     return error;
@@ -112,7 +112,7 @@ cudaError_t end_capture(cudaStream_t stream, cudaGraph_t *graph)
     Graph met{};
 
     each_open_device([&](Device &device) {
-        if (std::optional<Graph> found = device.meet_graph(stream)) {
+        if (std::optional<Graph> found = device.meet_graph(stream, /*at_end=*/true)) {
             home = &device;
             met = *found;
         }

@@ -1,6 +1,7 @@
 // Private pools: MemPools, the pools of CUDA graphs, and their checkpoints.
 #include "device.h"
-#include "regions.h"
+
+#include <ebballoc/sleep.h>
 
 #include <algorithm>
 
@@ -11,20 +12,6 @@ namespace
 {
 
 constexpr MempoolId_t kPortablePool{0, INT64_MAX}; // PyTorch counts its own up from 1
-
-// The later ones copy the first, so that the whole pool sleeps under one name.
-ebb_scope *create_scope(ebb_pool *heap, const PrivatePool &pool, ScopeKey key)
-{
-    auto options = sized<ebb_scope_options>();
-    ebb_scope *scope = nullptr;
-
-    options.flags = EBB_SCOPE_SHARED_BY_GRAPHS;
-    auto first = pool.scopes.begin();
-    bool is_named = first != pool.scopes.end() && !first->first.for_libraries;
-    check(is_named && !key.for_libraries ? ebb_scope_create_like(first->second.get(), &scope)
-                                         : ebb_scope_create(heap, &options, &scope));
-    return scope;
-}
 
 } // namespace
 
@@ -59,12 +46,11 @@ void Device::update_backing(const PrivatePool &pool)
     bool keep = pool.for_graphs || pool.unfollowed || (pool.foreign && !pool.portable) ||
                 std::any_of(routes_.begin(), routes_.end(), captures_into);
 
-    for (const auto &[key, scope] : pool.scopes)
-        check(ebb_scope_keep_backed(scope.get(), keep));
+    if (pool.scope)
+        check(ebb_scope_keep_backed(pool.scope.get(), keep));
 }
 
-Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream_t stream,
-                            bool captured)
+Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, bool captured)
 {
     std::unique_ptr<ForeignHeap> foreign;
     if (pool->allocator && !pool->foreign)
@@ -74,24 +60,25 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, cudaStream
     if (foreign)
         pool->foreign = std::move(foreign);
     pool->has_captured |= captured;
-    // Each stream has addresses of its own, as on the default allocator. A replay writes to blocks
-    // that have been freed, and ranks must get the same places in symmetric memory.
-    ScopeKey key{!pool->foreign && regions::LibraryCall::is_under_way(), stream};
-    if (!pool->scopes.count(key)) {
-        ebb_scope *scope = create_scope(heap_of(pool.get()).pool, *pool, key);
-        pool->scopes.emplace(key, std::shared_ptr<ebb_scope>(scope, ebb_scope_close));
+    if (!pool->scope) {
+        auto options = sized<ebb_scope_options>();
+        ebb_scope *scope = nullptr;
+
+        options.flags = EBB_SCOPE_SHARED_BY_GRAPHS | EBB_SCOPE_PER_STREAM;
+        check(ebb_scope_create(heap_of(pool.get()).pool, &options, &scope));
+        pool->scope.reset(scope, ebb_scope_close);
         if (!pool->foreign) {
-            pool->scope_ids.push_back(ebb_scope_id(scope));
-            footprint_.name_scope(ebb_scope_id(scope), pool->id);
+            pool->scope_id = ebb_scope_id(scope);
+            footprint_.name_scope(pool->scope_id, pool->id);
         }
         update_backing(*pool);
     }
-    return {pool, pool->scopes.at(key), captured};
+    return {pool, pool->scope, captured};
 }
 
 // A graph may use blocks that other streams have allocated in its pool, and outlive them. A replay
 // that is under way outlives even the pool.
-std::optional<Graph> Device::meet_graph(cudaStream_t stream)
+std::optional<Graph> Device::meet_graph(cudaStream_t stream, bool at_end)
 {
     std::optional<uint64_t> id = Stream{stream}.capture_id();
     if (!id)
@@ -101,7 +88,8 @@ std::optional<Graph> Device::meet_graph(cudaStream_t stream)
     // The newest, as a capture that was never ended keeps its route. A filter takes its stream only
     // once PyTorch has asked for the capture's id, which is after the first meeting.
     auto own = std::find_if(routes_.rbegin(), routes_.rend(), [&](const Route &route) {
-        bool is_beginning = !route.scopes_kept && route.thread == std::this_thread::get_id();
+        bool is_beginning =
+            route.graph == Route::kUnmet && route.thread == std::this_thread::get_id();
         return route.is_captures_own && route.pool->uses > 0 &&
                (is_beginning || route.filter(stream));
     });
@@ -110,17 +98,16 @@ std::optional<Graph> Device::meet_graph(cudaStream_t stream)
         check(ebb_note_capture(index_, stream));
         return std::nullopt;
     }
-    std::shared_ptr<PrivatePool> pool = own->pool;
-    {
-        std::lock_guard lock(mutex_);
-        own->scopes_kept = pool->scopes.size();
-    }
+    std::unique_lock lock(mutex_);
+    Target target{own->pool, own->pool->scope};
+    own->graph = at_end ? Route::kMetAtEnd : Route::kMetAtStart;
+    lock.unlock();
     routing.unlock();
 
-    for (const Target &target : targets_of(*pool))
+    if (target.scope)
         check(ebb_scope_keep_for_graph(target.scope.get(), stream));
     check(ebb_note_capture(index_, stream));
-    return Graph{*id, pool->id};
+    return Graph{*id, target.pool->id};
 }
 
 void Device::note_graph(cudaGraph_t handle, std::optional<Graph> graph)
@@ -172,12 +159,12 @@ void Device::release_pool(MempoolId_t id)
 
     pools_.erase(id);
     if (!pool->unfollowed || pool->foreign)
-        pool->scopes.clear();
+        pool->scope = nullptr;
     // A MemPool's destructor goes on to empty_cache, which looks for the pool's memory.
-    if (!pool->for_graphs || pool.use_count() > 1 || !pool->scopes.empty())
+    if (!pool->for_graphs || pool.use_count() > 1 || pool->scope)
         retired_.push_back(std::move(pool));
     else
-        footprint_.forget_scopes(pool->scope_ids);
+        footprint_.forget_scope(pool->scope_id);
 }
 
 int Device::pool_uses(MempoolId_t id)
@@ -278,7 +265,7 @@ Device::Route Device::take_route(std::vector<Route>::iterator route)
     has_routes_ = portable_ || !routes_.empty();
     if (ended.is_captures_own) {
         // A capture that has failed, or has gone on in another, was not met at its end.
-        ended.pool->unfollowed |= ended.scopes_kept.value_or(0) < ended.pool->scopes.size();
+        ended.pool->unfollowed |= ended.pool->scope && ended.graph != Route::kMetAtEnd;
         update_backing(*ended.pool);
     }
     return ended;
@@ -338,7 +325,7 @@ Device::Target Device::route(Stream stream)
     std::lock_guard routing(routes_mutex_);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
         if (route->pool->uses > 0 && route->filter(stream.handle)) {
-            Target target = open(route->pool, stream.handle, stream.capturing());
+            Target target = open(route->pool, stream.capturing());
             target.joins = route->joins;
             // Another library's capture, or one that this thread's stream is not part of.
             if (target.captured && !route->is_captures_own) {
@@ -350,7 +337,7 @@ Device::Target Device::route(Stream stream)
         }
     }
     if (portable_ && !stream.capturing() && !ebb_pool_is_tagging(heap_.pool))
-        return open(portable_, stream.handle, false);
+        return open(portable_, false);
     return {};
 }
 
@@ -362,11 +349,13 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
     std::unique_lock lock(mutex_);
     std::shared_ptr<PrivatePool> pool = find_pool(id);
     const Heap &heap = heap_of(pool.get());
-    std::vector<uint64_t> ids = pool->scope_ids;
+    uint64_t scope_id = pool->scope_id;
+    bool has_none = !scope_id && !pool->foreign;
     lock.unlock();
+    if (has_none)
+        return state;
     for (const ebb_block_info &range : heap.walk()) {
-        if (range.state != EBB_BLOCK_LIVE ||
-            (&heap == &heap_ && !std::count(ids.begin(), ids.end(), range.scope_id)))
+        if (range.state != EBB_BLOCK_LIVE || (scope_id && range.scope_id != scope_id))
             continue;
         std::lock_guard no_free(mutex_);
         if (std::optional<Block> block = find_in(heap, range.base))
@@ -379,12 +368,12 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
 std::vector<void *> Device::restore(const Checkpoint &state)
 {
     Context context = history_.gather(caching::RecordContext::STATE);
-    auto target_on = [&](Stream stream) {
+    auto find_target = [&] {
         std::lock_guard routing(routes_mutex_);
         std::unique_lock lock(mutex_);
         std::shared_ptr<PrivatePool> pool = find_pool(state.pool);
         lock.unlock();
-        return open(pool, stream.handle, false);
+        return open(pool, false);
     };
 
     std::vector<void *> freed;
@@ -393,7 +382,7 @@ std::vector<void *> Device::restore(const Checkpoint &state)
         if (free(block.ptr))
             freed.push_back(block.ptr);
     for (const auto &block : state.blocks) {
-        Target target = target_on(block.stream);
+        Target target = find_target();
         place({block.requested, block.size, block.stream, target.pool, context, block.captured},
               target, block.ptr);
     }

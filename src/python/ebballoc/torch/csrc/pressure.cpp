@@ -98,18 +98,6 @@ void Device::set_fraction(double fraction)
     check(ebb_owner_set_quota(heap_.owner, bytes_of(fraction, capacity_), /*bounds_held=*/true));
 }
 
-// Idle chunks make way at once. A refusal would put the block in another segment, and on some ranks
-// only, as they differ in what idles.
-bool Device::make_room_for_foreign(size_t bytes)
-{
-    ebb_status status = ebb_owner_make_room(heap_.owner, bytes, !current_stream().capturing());
-
-    if (status != EBB_ERR_NO_MEMORY)
-        check(status);
-    sample_pool(); // or the peak of reserved would have what made way beside the new segment
-    return status == EBB_OK;
-}
-
 size_t Device::largest_request()
 {
     size_t free_bytes = 0;
@@ -176,34 +164,33 @@ void Device::forget_released_graphs(MempoolId_t id)
 void Device::trim_unfollowed(MempoolId_t id, bool only_if_idle)
 {
     std::vector<std::shared_ptr<PrivatePool>> drained;
-    std::multimap<MempoolId_t, std::shared_ptr<ebb_scope>> in_use;
+    std::vector<std::shared_ptr<ebb_scope>> in_use;
 
     std::unique_lock lock(mutex_);
     for (const auto &pool : retired_) {
-        if (pool->scopes.empty() || (id != kGeneralPool && id != pool->id))
+        if (!pool->scope || (id != kGeneralPool && id != pool->id))
             continue;
         if (pool.use_count() == 1)
             drained.push_back(pool);
         else
-            for (const auto &[key, scope] : pool->scopes)
-                in_use.emplace(pool->id, scope);
+            in_use.push_back(pool->scope);
     }
     lock.unlock();
-    auto is_worth_it = [&](const auto &entry) {
-        return !only_if_idle || has_idle_memory(entry.first);
+    auto is_worth_it = [&](const auto &scope) {
+        return !only_if_idle || has_idle(heap_.pool, ebb_scope_id(scope.get()));
     };
     if ((drained.empty() && std::none_of(in_use.begin(), in_use.end(), is_worth_it)) ||
         !wait_for_all_streams())
         return;
 
-    for (const auto &[pool_id, scope] : in_use) {
+    for (const auto &scope : in_use) {
         check(ebb_scope_keep_backed(scope.get(), false));
         trim(heap_.pool, ebb_scope_id(scope.get()));
         check(ebb_scope_keep_backed(scope.get(), true));
     }
     lock.lock();
     for (const auto &pool : drained)
-        pool->scopes.clear();
+        pool->scope = nullptr;
     lock.unlock();
 }
 
@@ -218,15 +205,14 @@ void Device::collect_retired()
     {
         std::lock_guard lock(mutex_);
         for (auto &pool : retired_)
-            (pool.use_count() == 1 && pool->scopes.empty() ? ended : lingering)
-                .push_back(std::move(pool));
+            (pool.use_count() == 1 && !pool->scope ? ended : lingering).push_back(std::move(pool));
         retired_ = lingering;
         for (const auto &[id, pool] : pools_)
             if (pool->portable && pool->foreign)
                 lingering.push_back(pool);
     }
     for (const auto &pool : ended)
-        footprint_.forget_scopes(pool->scope_ids);
+        footprint_.forget_scope(pool->scope_id);
     for (const auto &pool : lingering)
         if (pool->foreign)
             trim(pool->foreign->heap().pool);
@@ -235,22 +221,16 @@ void Device::collect_retired()
 // Of the released pools with that id.
 bool Device::has_idle_memory(MempoolId_t id)
 {
-    std::vector<uint64_t> scope_ids;
-    std::vector<std::shared_ptr<PrivatePool>> foreign;
+    std::vector<std::shared_ptr<PrivatePool>> released;
 
     std::unique_lock lock(mutex_);
-    for (const auto &pool : retired_) {
-        if (pool->id != id)
-            continue;
-        scope_ids.insert(scope_ids.end(), pool->scope_ids.begin(), pool->scope_ids.end());
-        if (pool->foreign)
-            foreign.push_back(pool);
-    }
+    std::copy_if(retired_.begin(), retired_.end(), std::back_inserter(released),
+                 [&](const auto &pool) { return pool->id == id; });
     lock.unlock();
-    return std::any_of(scope_ids.begin(), scope_ids.end(),
-                       [&](uint64_t scope_id) { return has_idle(heap_.pool, scope_id); }) ||
-           std::any_of(foreign.begin(), foreign.end(),
-                       [](const auto &pool) { return has_idle(pool->foreign->heap().pool, 0); });
+    return std::any_of(released.begin(), released.end(), [&](const auto &pool) {
+        return (pool->scope_id || pool->foreign) &&
+               has_idle(heap_of(pool.get()).pool, pool->scope_id);
+    });
 }
 
 void Device::empty_cache(MempoolId_t id)
@@ -261,20 +241,18 @@ void Device::empty_cache(MempoolId_t id)
     Context context = history_.gather(caching::RecordContext::ALL);
     Cause cause(context);
 
-    std::vector<uint64_t> scope_ids;
+    uint64_t scope_id = 0;
     bool is_in_use = false;
     {
         std::lock_guard lock(mutex_);
         for (const auto &pool : retired_)
             if (pool->id == id)
-                scope_ids = pool->scope_ids;
+                scope_id = pool->scope_id;
         is_in_use = pools_.count(id);
     }
-    if (id == kGeneralPool)
-        scope_ids = {0};
-    if (!capture_is_open())
-        for (uint64_t scope_id : scope_ids)
-            check(ebb_owner_empty_cache(heap_.owner, scope_id));
+    bool is_in_heap = id == kGeneralPool || scope_id;
+    if (is_in_heap && !capture_is_open())
+        check(ebb_owner_empty_cache(heap_.owner, scope_id));
     // Deleting a MemPool that has nothing to give back should cost the rest of the program nothing.
     bool gives_back = id == kGeneralPool || (!is_in_use && has_idle_memory(id));
     if (gives_back && wait_for_all_streams()) {
@@ -283,9 +261,20 @@ void Device::empty_cache(MempoolId_t id)
         trim_unfollowed(id, /*only_if_idle=*/false);
     }
     collect_retired();
-    if (gives_back)
-        for (uint64_t scope_id : scope_ids)
-            trim(heap_.pool, scope_id);
+    if (gives_back && is_in_heap)
+        trim(heap_.pool, scope_id);
+}
+
+void Device::relieve_for(ebb_pool *pool)
+{
+    ebb_pressure_fn call = [](void *self, ebb_pool * /*pool*/, size_t /*bytes*/) {
+        try {
+            static_cast<Device *>(self)->relieve();
+        } catch (const std::exception &error) {
+            TORCH_WARN("ebballoc: a callback failed to free memory: ", error.what());
+        }
+    };
+    check(ebb_pool_add_pressure_callback(pool, call, this));
 }
 
 void Device::relieve()
@@ -303,72 +292,38 @@ void Device::relieve()
     collect_retired();
 }
 
-std::vector<Device::Target> Device::targets_of(const PrivatePool &pool)
-{
-    std::vector<Target> targets;
-
-    std::lock_guard lock(mutex_);
-    if (auto found = pools_.find(pool.id); found != pools_.end() && found->second.get() == &pool)
-        for (const auto &[key, scope] : pool.scopes)
-            targets.push_back({found->second, scope});
-    return targets;
-}
-
 // A replay may write to any freed block of its pool, so such a pool lends a stream only its own, as
 // the default allocator does. A plain MemPool's idle chunks otherwise serve all streams anyway.
-std::vector<Device::Target> Device::lenders_to(cudaStream_t stream, bool of_other_streams)
+std::vector<Device::Target> Device::lenders(bool across_streams)
 {
     std::vector<Target> lenders;
 
     std::lock_guard lock(mutex_);
     for (const auto &[id, pool] : pools_)
-        for (const auto &[home, scope] : pool->scopes)
-            if (pool->lent &&
-                (of_other_streams ? pool->foreign && !pool->has_captured : home.stream == stream))
-                lenders.push_back({pool, scope});
+        if (pool->lent && pool->scope &&
+            (!across_streams || (pool->foreign && !pool->has_captured)))
+            lenders.push_back({pool, pool->scope});
     return lenders;
 }
 
-// Tries what the pool could not know of. Sets the block's pool if another one lends the memory.
-void *Device::recover(Block &block, const Target &target, void *address, ebb_status status)
+// Serves a request that has failed from a pool with use_on_oom, which becomes the block's.
+void *Device::recover(Block &block, ebb_status status)
 {
+    std::string explanation = explain_shortage(status);
     void *ptr = nullptr;
 
-    // A given address may lie in another of the pool's scopes.
-    if (status == EBB_ERR_FOREIGN_POINTER && target.pool)
-        for (const Target &other : targets_of(*target.pool))
-            if (status == EBB_ERR_FOREIGN_POINTER)
-                status = request(block, other, address, false, &ptr);
-    if (status == EBB_OK)
-        return ptr;
-    std::string explanation = explain_shortage(status);
+    for (bool across_streams : {false, true}) {
+        std::vector<Target> targets = block.pool ? std::vector<Target>{} : lenders(across_streams);
+        uint64_t flags = EBB_ALLOC_SPARE | (across_streams ? EBB_ALLOC_ACROSS_STREAMS : 0);
 
-    if (target.pool && target.pool->foreign) {
-        // A foreign allocator can use our idle chunks only once the driver has them.
-        relieve();
-        for (bool from_graphs : {false, true}) {
-            if (from_graphs && !capture_is_open())
-                check(ebb_owner_empty_cache(heap_.owner, 0));
-            if (!current_stream().capturing())
-                trim(heap_.pool);
-            status = request(block, target, address, true, &ptr);
-            if (status == EBB_OK)
+        // A foreign pool has no all-stream fence.
+        if (across_streams && (targets.empty() || !wait_for_all_streams()))
+            break;
+        for (const Target &lender : targets) {
+            block.pool = lender.pool; // a snapshot may read it as soon as it is served
+            if (request(block, lender, nullptr, flags, &ptr) == EBB_OK)
                 return ptr;
-            explanation = explain_shortage(status);
-        }
-    } else if (!target.pool && !address) {
-        for (bool of_other_streams : {false, true}) {
-            std::vector<Target> lenders = lenders_to(block.stream.handle, of_other_streams);
-
-            // A foreign pool has no all-stream fence.
-            if (of_other_streams && (lenders.empty() || !wait_for_all_streams()))
-                break;
-            for (const Target &lender : lenders) {
-                block.pool = lender.pool; // a snapshot may read it as soon as it is served
-                if (request(block, lender, nullptr, false, &ptr) == EBB_OK)
-                    return ptr;
-                block.pool = nullptr;
-            }
+            block.pool = nullptr;
         }
     }
     fail(block, explanation);

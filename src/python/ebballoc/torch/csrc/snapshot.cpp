@@ -95,10 +95,6 @@ void Device::note_foreign(const Event &event)
     else
         footprint_.remove_foreign(event.pool, event.bytes, owner);
     history_.record(event, Cause::current());
-
-    auto bytes = static_cast<ptrdiff_t>(event.bytes);
-    check(ebb_owner_count_foreign(
-        heap_.owner, event.action == TraceEntry::SEGMENT_ALLOC ? bytes : -bytes, is_held));
 }
 
 void Device::describe(const Heap &heap, ForeignHeap *foreign, std::vector<SegmentInfo> &segments)

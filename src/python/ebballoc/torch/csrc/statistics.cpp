@@ -49,12 +49,11 @@ void Footprint::name_scope(uint64_t scope, MempoolId_t pool)
     scopes_[scope].pool = pool;
 }
 
-void Footprint::forget_scopes(const std::vector<uint64_t> &scopes)
+void Footprint::forget_scope(uint64_t scope)
 {
     std::lock_guard lock(mutex_);
-    for (uint64_t scope : scopes)
-        if (auto entry = scopes_.extract(scope); entry && entry.mapped().mapped)
-            decrease_large(by_pool_[entry.mapped().pool], entry.mapped().mapped);
+    if (auto entry = scopes_.extract(scope); entry && entry.mapped().mapped)
+        decrease_large(by_pool_[entry.mapped().pool], entry.mapped().mapped);
 }
 
 MempoolId_t Footprint::pool_of(uint64_t scope)

@@ -16,7 +16,7 @@ public:
     size_t bytes() const { return total_.load(std::memory_order_relaxed); }
 
     void name_scope(uint64_t scope, MempoolId_t pool);
-    void forget_scopes(const std::vector<uint64_t> &scopes);
+    void forget_scope(uint64_t scope);
     MempoolId_t pool_of(uint64_t scope);
 
     // Takes in a map or an unmap.
