@@ -31,6 +31,7 @@ SETTINGS = {
 }
 MOST_WASTE = 4.5  # two allocators together hold less than so many times what the first does
 PAIRS = {"one size": False, "random sizes and order": True}
+THREADS = {"1 thread": 1, "8 threads": 8}
 COUNTERS = ("_calls", "_chunks", "_waits", "_ns")  # how the names of the pool's counters end
 
 # ---- In each allocator's process, which must not import torch before `start` ----
@@ -138,16 +139,28 @@ def digest() -> str:
     return value
 
 
-def time_pairs(rounds: int) -> dict[str, list[float]]:
+def pair_library() -> ctypes.CDLL:
     from ebballoc.torch import _build
 
     source = Path(__file__).with_name("torch_pair.cpp")
-    measure = _build.load("pair", [source], libraries=["c10", "c10_cuda"]).pair_nanoseconds
-    measure.restype = ctypes.c_double
-    measure.argtypes = [ctypes.c_bool]
+    library = _build.load("pair", [source], libraries=["c10", "c10_cuda"])
+    library.pair_nanoseconds.restype = library.million_pairs_a_second.restype = ctypes.c_double
+    library.pair_nanoseconds.argtypes = [ctypes.c_bool]
+    return library
+
+
+def time_pairs(rounds: int) -> dict[str, list[float]]:
+    measure = pair_library().pair_nanoseconds
     times = {name: [measure(churn) for _ in range(rounds)] for name, churn in PAIRS.items()}
     settle()
     return times
+
+
+def time_threads(rounds: int) -> dict[str, list[float]]:
+    measure = pair_library().million_pairs_a_second
+    rates = {name: [measure(count) for _ in range(rounds)] for name, count in THREADS.items()}
+    settle()
+    return rates
 
 
 # ---- In the main process ----
@@ -183,6 +196,7 @@ def compare(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace
     for name in workers:
         alone(name, warm_up, crowded_out[name])
     results["pair_ns"] = {name: alone(name, time_pairs, 5) for name in workers}
+    results["thread_rates"] = {name: alone(name, time_threads, 5) for name in workers}
     log(json.dumps(results))
 
     def time_job(job: str) -> dict[str, list[Any]]:

@@ -11,6 +11,7 @@ Results = dict[str, Any]
 OURS, DEFAULT = "ebballoc", "default"
 ONE_STREAM = ("train_fixed", "train_varlen", "generate", "vision_multiscale")
 TWO_STREAMS = "graph_batches"
+SPEEDS = (("pair_ns", "ns for a C++ pair", 0), ("thread_rates", "million pairs a second", 2))
 COLD, WARM = slice(1), slice(1, None)
 
 
@@ -69,10 +70,10 @@ def report(results: Results) -> str:
         [job, *(spread([one["seconds"] for one in passes[n][WARM]], 3) for n in allocators)]
         for job, passes in results["jobs"].items()
     ]
-    pair_ns = results["pair_ns"]
     others = [
-        [f"ns for a C++ pair, {case}", *(spread(pair_ns[name][case], 0) for name in allocators)]
-        for case in pair_ns[allocators[0]]
+        [f"{title}, {case}", *(spread(results[key][name][case], digits) for name in allocators)]
+        for key, title, digits in SPEEDS
+        for case in results[key][allocators[0]]
     ]
     others.append(["hash of trained weights", *(f"`{h[:8]}`" for h in results["digests"].values())])
     return "\n\n".join(

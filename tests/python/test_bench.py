@@ -114,6 +114,7 @@ def test_pytorch_passes_become_tables_and_a_chart(pages, results):
         "jobs": jobs,
         "digests": dict.fromkeys(ALLOCATORS, "abc"),
         "pair_ns": {name: {"one size": [100, 200, 600]} for name in ALLOCATORS},
+        "thread_rates": {name: {"8 threads": [1.5, 2.5]} for name in ALLOCATORS},
     }
     (results / "torch.passes.json").write_text(json.dumps(saved))
     save(results, "torch", "", ending="ran out of time")
