@@ -1,6 +1,5 @@
 """An offline vLLM engine in sleep mode, on a Llama of 1.1B parameters with random weights."""
 
-import fcntl
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,20 +21,6 @@ _OFFLINE = {
 }
 
 
-def _resolve_architecture(in_process: bool) -> None:
-    """vLLM imports itself again in a subprocess for this, unless the answer is in its cache."""
-    import vllm
-
-    if in_process:
-        from vllm.model_executor.models.llama import LlamaForCausalLM
-
-        vllm.ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
-        return
-    with (MODEL / "config.json").open() as file:
-        fcntl.flock(file, fcntl.LOCK_EX)  # so that one of the jobs fills the cache for all
-        vllm.EngineArgs(model=str(MODEL), skip_tokenizer_init=True).create_model_config()
-
-
 def start(method: str | None, inductor: bool, arguments: dict[str, Any]) -> Any:
     """`method` is "fork" or "spawn", or None for an engine in this process."""
     os.environ.update(_OFFLINE)
@@ -43,7 +28,10 @@ def start(method: str | None, inductor: bool, arguments: dict[str, Any]) -> Any:
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = method or "fork"
     import vllm
 
-    _resolve_architecture(in_process=not method)
+    if not method:  # Or vLLM would import itself again in a subprocess, to inspect the class.
+        from vllm.model_executor.models.llama import LlamaForCausalLM
+
+        vllm.ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
     compilation: dict[str, Any] = {"cudagraph_capture_sizes": [1, 8, SEQUENCES]}
     if not inductor:
         compilation |= {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}

@@ -17,7 +17,7 @@ import psutil
 
 _GATE, _RESULT = "BENCH_GATE", "BENCH_RESULT"
 _BEGAN = time.monotonic()
-START_UP_SECONDS = 150
+START_UP_SECONDS, EXIT_SECONDS = 150, 10
 
 
 def wait_at_gate() -> None:
@@ -27,6 +27,14 @@ def wait_at_gate() -> None:
 
 def hand_in(result: Any) -> None:
     Path(os.environ[_RESULT]).write_text(json.dumps(result))
+
+
+def _may_hold_memory(process: psutil.Process) -> bool:
+    """The driver takes it back as the last thread ends. Nobody may reap an orphan."""
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Job:
@@ -78,8 +86,10 @@ class Job:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()
-        # The driver has taken a process's memory back by the time that its last file is closed.
-        self._reader.join(10)
+        deadline = time.monotonic() + EXIT_SECONDS
+        while any(map(_may_hold_memory, self._family)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self._reader.join(EXIT_SECONDS)
 
     def reach_gate(self) -> None:
         """Returns once the job waits at its gate, or has ended."""

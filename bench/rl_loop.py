@@ -20,18 +20,21 @@ JOB = Path(__file__).with_name("rl_loop_job.py")
 ALLOCATORS = {"own": False, "ebballoc": True}
 CACHE = {"gpu_memory_utilization": 0.25, "kv_cache_memory_bytes": 16 * 2**30}
 START_SECONDS, ROUND_SECONDS = 90, 5
-WORK = "generate", "train"
+NOT_SLEEP = "generate", "train", "update"
 TITLES = (
     *("allocator", "weights arrive", "card's peak, MiB", "peak in generation", "both asleep"),
     *("drift on the card", "drift on the host", "first round, s", "later rounds"),
-    "of which sleep, wake and update",
+    *("of which sleeps and wakes", "and the update"),
 )
 
 
 def cells(result: dict[str, Any]) -> list[str]:
     first, *later = rounds = result["rounds"]
     totals = [sum(each["seconds"].values()) for each in later]
-    switches = [sum(t for step, t in each["seconds"].items() if step not in WORK) for each in later]
+    sleeps = [
+        sum(seconds for step, seconds in each["seconds"].items() if step not in NOT_SLEEP)
+        for each in later
+    ]
     return [
         yes_or_no(result["updated"]),
         mib(max(max(each["peaks"].values()) for each in rounds)),
@@ -40,7 +43,8 @@ def cells(result: dict[str, Any]) -> list[str]:
         *(f"{round((later[-1][at] - later[0][at]) / 2**20):+,}" for at in ("asleep", "host")),
         f"{sum(first['seconds'].values()):.2f}",
         spread(totals, 2),
-        spread(switches, 2),
+        spread(sleeps, 2),
+        spread([each["seconds"]["update"] for each in later], 2),
     ]
 
 

@@ -73,9 +73,10 @@ class Loop:
         self.peaks[name] = max([*self.card.samples[first:], self.card.used()])
 
     def hand_back(self) -> None:
-        with self.step("update"):
+        with self.step("weights wake"):
             self.trainer("begin_update")
             self.llm.wake_up(["weights"])
+        with self.step("update"):
             while message := self.trainer("next_bucket"):
                 engine.ask(self.llm, "load_bucket", message)
         with self.step("trainer sleeps"):

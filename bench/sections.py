@@ -54,8 +54,8 @@ SECTIONS = {
         JOBS,
         takes_turns=True,
     ),
-    "vllm_sleep": Section(script("vllm_sleep.py"), 180, (), VLLM, takes_turns=True),
     "rl_loop": Section(script("rl_loop.py"), 150, (), VLLM, takes_turns=True),
+    "vllm_sleep": Section(script("vllm_sleep.py"), 180, (), VLLM, takes_turns=True),
     "neighbours": Section(script("neighbours.py"), 120, ("--rounds=10",), TORCH),
     "sizing": Section(script("sizing.py"), 300, ("--lanes=3",), (*JOBS, "jax")),
 }

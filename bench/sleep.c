@@ -150,7 +150,8 @@ int main(int argc, char **argv)
     print_row("wake after it", times[BARE_WAKE], repeats, 0, 0);
     printf(
         "\nThe first sleep takes %.3f s a GiB. A swap takes %.2f of a sleep plus a wake, and %.2f "
-        "with host memory kept.\n",
-        first / 1000 / ((double)bytes / GIB), swap / in_turn, kept_swap / kept_in_turn);
+        "with host memory kept. Plain copies at once take %.2f of the two in turn.\n",
+        first / 1000 / ((double)bytes / GIB), swap / in_turn, kept_swap / kept_in_turn,
+        both / (out + in));
     return 0;
 }
