@@ -17,6 +17,7 @@ constexpr size_t kLive = 1000;
 constexpr size_t kPairs = 50000;
 constexpr size_t kPairsPerClockRead = 50;
 constexpr std::chrono::milliseconds kThreadRun{40};
+constexpr int kWarmRuns = 4;
 
 // Blocks of random sizes, from 512 bytes to 2 to the power of `most_bits`.
 class Churn
@@ -103,8 +104,8 @@ extern "C" __attribute__((visibility("default"))) double million_pairs_a_second(
 
         if (--filling == 0)
             filled.set_value(Clock::now());
-        blocks.replace_until(start.get() + 2 * kThreadRun);
-        return blocks.replace_until(start.get() + 3 * kThreadRun);
+        blocks.replace_until(start.get() + kWarmRuns * kThreadRun);
+        return blocks.replace_until(start.get() + (kWarmRuns + 1) * kThreadRun);
     };
 
     while (streams.size() < threads)

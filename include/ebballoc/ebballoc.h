@@ -104,7 +104,8 @@ typedef struct ebb_source {
     bool no_split;        /* one block for each acquisition */
     /*
      * An owner in another pool of the device, which must outlast this one. The source's memory
-     * counts against its quota, and that pool gives back idle memory before a request here fails.
+     * counts against its quota, and that pool gives back idle memory before a request here fails,
+     * unless it has EBB_ALLOC_NO_CALLBACKS.
      */
     ebb_owner *charged_to;
 } ebb_source;

@@ -129,6 +129,10 @@ typedef bool (*ebb_walk_fn)(void *context, const ebb_block_info *block);
 /** Visits a snapshot of all backed addresses in order, with no lock held. */
 EBB_API EBB_NODISCARD ebb_status ebb_pool_walk(ebb_pool *pool, ebb_walk_fn fn, void *context);
 
+/** The same for one scope, at the cost of that scope alone. 0 stands for the whole pool. */
+EBB_API EBB_NODISCARD ebb_status ebb_pool_walk_scope(ebb_pool *pool, uint64_t scope_id,
+                                                     ebb_walk_fn fn, void *context);
+
 /** Checks all of the pool's bookkeeping. EBB_ERR_CORRUPT names the broken rule. Slow. */
 EBB_API EBB_NODISCARD ebb_status ebb_pool_check(ebb_pool *pool);
 

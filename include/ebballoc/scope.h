@@ -63,6 +63,9 @@ EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_backed(ebb_scope *scope, bool ke
  */
 EBB_API EBB_NODISCARD ebb_status ebb_scope_keep_for_graph(ebb_scope *scope, ebb_stream stream);
 
+/** How many sets of addresses a scope with EBB_SCOPE_PER_STREAM has so far; 0 for any other. */
+EBB_API size_t ebb_scope_member_count(const ebb_scope *scope);
+
 /**
  * Lets go of what a graph keeps, for a graph that the driver is never told to destroy. It must not
  * be capturing or running, and must never be launched again. `capture_id` is the one that

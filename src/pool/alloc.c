@@ -124,7 +124,9 @@ static ebb_status serve(struct request *request)
     } else {
         /* Its user places the scope's blocks, and so vouches for the graphs. */
         pool_lock(pool);
-        ebb_reach_release(pool, (struct reach_rule){.scope_id = request->scope->id});
+        ebb_reach_release(pool, (struct reach_rule){.scope_id = request->scope->id,
+                                                    .start = request->address,
+                                                    .end = request->address + request->span});
         pool_unlock(pool);
     }
     return ebb_request_serve_slowly(request);

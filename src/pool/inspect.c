@@ -76,13 +76,20 @@ struct snapshot {
     size_t capacity;
 };
 
-static ebb_status take_snapshot(ebb_pool *pool, struct snapshot *snapshot)
+static ebb_status take_snapshot(ebb_pool *pool, uint64_t scope_id, struct snapshot *snapshot)
 {
     ebb_captures_sweep(pool, false);
-    ebb_caches_drain(pool);
+    /* No scope has a subheap. */
+    if (scope_id)
+        ebb_caches_settle(pool);
+    else
+        ebb_caches_drain(pool);
     for (size_t i = 0; i < pool->heap.index.extent_count; i++) {
-        for (const struct range *range = pool->heap.index.extents[i]->first; range;
-             range = range->next) {
+        const struct extent *extent = pool->heap.index.extents[i];
+
+        if (scope_id && extent->space->scope->id != scope_id)
+            continue;
+        for (const struct range *range = extent->first; range; range = range->next) {
             if (!range_has_own_memory(range))
                 continue;
             if (!ebb_host_grow(&snapshot->blocks, &snapshot->capacity, snapshot->count + 1,
@@ -94,18 +101,25 @@ static ebb_status take_snapshot(ebb_pool *pool, struct snapshot *snapshot)
     return EBB_OK;
 }
 
-ebb_status ebb_pool_walk(ebb_pool *pool, ebb_walk_fn fn, void *context)
+ebb_status ebb_pool_walk_scope(ebb_pool *pool, uint64_t scope_id, ebb_walk_fn fn, void *context)
 {
     struct snapshot snapshot = {0};
 
     EBB_REQUIRE_POOL(pool);
     EBB_REQUIRE(fn);
     pool_lock_both(pool);
-    ebb_status status = take_snapshot(pool, &snapshot);
+    ebb_status status = take_snapshot(pool, scope_id, &snapshot);
     pool_unlock_both(pool);
     for (size_t i = 0; status == EBB_OK && i < snapshot.count; i++)
         if (!fn(context, &snapshot.blocks[i]))
             break;
     free(snapshot.blocks);
     return status;
+}
+
+ebb_status ebb_pool_walk(ebb_pool *pool, ebb_walk_fn fn, void *context)
+{
+    EBB_REQUIRE_POOL(pool);
+    EBB_REQUIRE(fn);
+    return ebb_pool_walk_scope(pool, 0, fn, context);
 }

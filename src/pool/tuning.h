@@ -26,14 +26,13 @@ enum {
     SUBHEAP_FROM_HITS = 256, /* of small blocks, beyond the stream's cache */
     SUBHEAP_MAX_BACKOFF = 8, /* doublings of that, after subheaps that did not pay */
     SUBHEAP_TAKES_PER_REFILL = 2,
-    SUBHEAP_IDLE_FRACTION = 4,
 };
 
 #define SUBHEAP_BELOW_NS (3 * MICROSECOND) /* between two allocations; Python is slower */
 
 #define SUBHEAP_RUN_BYTES (2 * MIB) /* the most that it takes at once */
 
-/* With that fraction of its live bytes, what it keeps free while another stream grows the pool. */
+/* What a busy one keeps free while another stream grows the pool. */
 #define SUBHEAP_IDLE_BYTES (4 * MIB)
 
 /* What need may overstate for each subheap, while threads allocate at the same moment. */

@@ -1,6 +1,7 @@
 /* Scopes in which each stream has addresses of its own. */
 #include "fixture.h"
 
+#include <ebballoc/caching.h>
 #include <ebballoc/sleep.h>
 
 #define BLOCK (2 * CHUNK)
@@ -38,6 +39,7 @@ Test(groups, a_stream_gets_its_own_addresses_back_and_never_anothers)
     char *second = take_in(group, stream_b, 0);
     cr_assert(!overlap(first, BLOCK, second, BLOCK));
     cr_assert_eq(take_in(group, stream_a, 0), first);
+    cr_assert(ebb_scope_member_count(group) == 2 && ebb_scope_member_count(NULL) == 0);
     cr_assert_eq(lookup(first).scope_id, ebb_scope_id(group));
     cr_assert_eq(lookup(second).scope_id, ebb_scope_id(group));
 }
@@ -89,6 +91,45 @@ Test(groups, an_address_is_had_again_from_any_stream)
     cr_assert_eq(take_with(&request), block);
     request.address = outside;
     cr_assert_eq(ebb_alloc_with(pool, &request, &(void *){NULL}), EBB_ERR_FOREIGN_POINTER);
+}
+
+Test(groups, a_request_at_an_address_takes_only_that_block_from_a_graph)
+{
+    ebb_request request = {sizeof request, BLOCK, stream_a, .owner = owner_named("cache"),
+                           .scope = new_scope(EBB_SCOPE_PER_STREAM)};
+
+    assert_ok(ebb_owner_set_caching(request.owner));
+    char *blocks[] = {take_with(&request), take_with(&request)};
+    RIG_CU(rig.driver->capture_begin(stream_b, CU_MODE_GLOBAL));
+    assert_ok(ebb_note_capture(0, stream_b));
+    cu_graph_exec exec = rig_end_capture(stream_b);
+    give(blocks[0], stream_a);
+    give(blocks[1], stream_a);
+    request.address = blocks[0];
+    cr_assert_eq(take_with(&request), blocks[0]);
+    assert_ok(ebb_pool_trim(pool));
+    assert_size(stats().held_bytes, ==, 2 * BLOCK);
+    RIG_CU(rig.driver->graph_exec_destroy(exec));
+}
+
+static bool add_live_bytes(void *sum, const ebb_block_info *block)
+{
+    *(size_t *)sum += block->bytes;
+    return true;
+}
+
+Test(groups, a_walk_of_one_sees_all_its_streams_and_nothing_else)
+{
+    ebb_scope *group = new_scope(EBB_SCOPE_PER_STREAM);
+    size_t live = 0;
+
+    take(MIB, stream_a);
+    take_in(new_scope(0), stream_a, 0);
+    take_in(group, stream_a, 0);
+    take_in(group, stream_b, 0);
+    give(take_in(group, stream_b, 0), stream_b);
+    assert_ok(ebb_pool_walk_scope(pool, ebb_scope_id(group), add_live_bytes, &live));
+    assert_size(live, ==, 2 * BLOCK);
 }
 
 Test(groups, one_spares_another_streams_memory_only_if_asked_to)

@@ -282,6 +282,45 @@ Test(subheaps, the_pool_does_not_grow_beside_a_roomy_one)
     assert_size(stats().held_bytes, ==, held);
 }
 
+Test(subheaps, a_miss_takes_their_idle_chunks_and_leaves_them_open)
+{
+    struct churner churner = {.stream = stream_a, .halvings = 8};
+    char *blocks[96];
+
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = take(MIB, stream_a);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        give(blocks[i], stream_a);
+    warm_up(&churner);
+    for (size_t i = 0; i < COUNT_OF(blocks) - 2; i++)
+        blocks[i] = take(MIB, stream_a);
+    for (size_t i = 0; i < COUNT_OF(blocks) - 2; i++)
+        if (i % 24 >= 12)
+            give(blocks[i], stream_a);
+    size_t held = stats().held_bytes;
+    take(32 * MIB, stream_a);
+    assert_size(stats().held_bytes, ==, held);
+    assert_size(subheap_blocks(), ==, LIVE + 48);
+    assert_ok(ebb_pool_check(pool));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if (i % 24 < 12)
+            give(blocks[i], stream_a);
+}
+
+Test(subheaps, the_background_thread_closes_only_one_that_is_unused)
+{
+    struct churner churner = {.stream = stream_a, .halvings = 8};
+
+    warm_up(&churner);
+    for (int look = 0; look < 3; look++) {
+        replace(&churner, 1);
+        assert_ok(ebb_pool_maintain(pool));
+        assert_size(subheap_blocks(), ==, LIVE);
+    }
+    assert_ok(ebb_pool_maintain(pool));
+    assert_size(subheap_blocks(), ==, 0);
+}
+
 Test(subheaps, streams_that_take_turns_do_not_keep_one_each)
 {
     for (int task = 0; task < 40; task++) {

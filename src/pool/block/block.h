@@ -64,7 +64,7 @@ struct blocks {
     _Atomic(ebb_scope *) default_scope; /* outside regions; it must never end */
     struct stream *caches;              /* the streams that have had one */
     atomic_bool is_refilling;           /* a subheap; read without the lock */
-    bool refills_overlap;               /* they have, since the caches were last drained */
+    bool refills_overlap;               /* they have, since the last drain or sweep */
     struct list aliases;
     struct shared_table shared;
     struct list captures;
@@ -170,6 +170,8 @@ struct reach_rule {
     const ebb_owner *owner;
     uint16_t stream; /* that freed it, and then gets it back at once */
     uint64_t scope_id;
+    uintptr_t start; /* with `end`: addresses that it overlaps */
+    uintptr_t end;
     bool only_if_unsure; /* not one that a capture freed, which its graph very likely uses */
 };
 

@@ -118,22 +118,28 @@ void ebb_caches_settle(ebb_pool *pool)
 
 void ebb_caches_settle_for_peak(ebb_pool *pool)
 {
-    size_t slack = pool->blocks.refills_overlap ? SUBHEAP_SLACK_BYTES : 0;
-
     EACH_CACHE(stream, pool) {
         if (stream->parked)
             empty_slots(pool, stream, false);
-        ebb_subheap_settle(pool, stream, slack);
+        ebb_subheap_settle(pool, stream, subheap_slack(pool));
     }
 }
 
 void ebb_caches_make_way(ebb_pool *pool, struct stream *stream)
 {
     ebb_caches_settle_for_peak(pool);
-    if (stream)
-        ebb_subheap_close(pool, stream);
     EACH_CACHE(other, pool)
-        ebb_subheap_close_unless_busy(pool, other);
+        ebb_subheap_make_way(pool, other, other == stream);
+}
+
+void ebb_caches_sweep(ebb_pool *pool)
+{
+    pool->blocks.refills_overlap = false;
+    EACH_CACHE(stream, pool) {
+        if (stream->parked)
+            empty_slots(pool, stream, false);
+        ebb_subheap_sweep(pool, stream);
+    }
 }
 
 bool ebb_caches_drain(ebb_pool *pool)

@@ -125,8 +125,11 @@ void ebb_caches_settle(ebb_pool *pool);
 /* The same, but subheaps that are refilled at the same moment keep some slack; see subheaps.h. */
 void ebb_caches_settle_for_peak(ebb_pool *pool);
 
-/* That too, for a miss. Closes the subheap of `stream`, which may be NULL, and idle ones. */
+/* That too, for a miss on `stream`, which may be NULL. The subheaps give up their idle chunks. */
 void ebb_caches_make_way(ebb_pool *pool, struct stream *stream);
+
+/* For the background thread. It settles all, and leaves only busy subheaps open. */
+void ebb_caches_sweep(ebb_pool *pool);
 
 /* Ends the parked blocks and closes the subheaps. False if there was no subheap. */
 bool ebb_caches_drain(ebb_pool *pool);

@@ -68,3 +68,14 @@ ebb_status ebb_group_member(ebb_scope *group, const ebb_request *args, ebb_scope
     pool_unlock(pool);
     return status;
 }
+
+size_t ebb_scope_member_count(const ebb_scope *scope)
+{
+    size_t count = 0;
+
+    if (!scope)
+        return 0;
+    EACH_MEMBER(member, scope)
+        count++;
+    return count;
+}

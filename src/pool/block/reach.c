@@ -70,6 +70,7 @@ static bool matches(const struct range *block, struct reach_rule rule)
     return !(rule.only_if_unsure && block->freed_in_capture) &&
            (!rule.owner || block->owner == rule.owner->index) &&
            (!rule.stream || block->fences.exempt == rule.stream) &&
+           (!rule.end || (block->addr < rule.end && range_end(block) > rule.start)) &&
            (!rule.scope_id || block->extent->space->scope->id == rule.scope_id);
 }
 

@@ -45,13 +45,13 @@ struct subheap *ebb_subheap_for(ebb_pool *pool, struct stream *stream, ebb_owner
     return subheap && subheap->owner == owner && subheap->alignment == alignment ? subheap : NULL;
 }
 
-void ebb_subheap_charge(ebb_pool *pool, struct subheap *subheap)
+void ebb_subheap_charge(ebb_pool *pool, struct subheap *subheap, size_t slack)
 {
     subheap->refills++;
     if (subheap->live_bytes <= subheap->counted_bytes)
         return;
-    ebb_ledger_add(pool, subheap->owner, subheap->live_bytes - subheap->counted_bytes);
-    subheap->counted_bytes = subheap->live_bytes;
+    ebb_ledger_add(pool, subheap->owner, subheap->live_bytes + slack - subheap->counted_bytes);
+    subheap->counted_bytes = subheap->live_bytes + slack;
 }
 
 static void settle(ebb_pool *pool, struct subheap *subheap, size_t slack)
@@ -117,18 +117,38 @@ void ebb_subheap_close(ebb_pool *pool, struct stream *stream)
     free(subheap);
 }
 
-void ebb_subheap_close_unless_busy(ebb_pool *pool, struct stream *stream)
+void ebb_subheap_make_way(ebb_pool *pool, struct stream *stream, bool for_own_miss)
+{
+    struct subheap *subheap = stream->subheap;
+    struct list loose;
+
+    if (!subheap)
+        return;
+    list_init(&loose);
+    spin_lock(&stream->lock);
+    bool keeps_all = !for_own_miss && subheap->takes != subheap->takes_at_miss &&
+                     subheap->free_bytes <= SUBHEAP_IDLE_BYTES;
+    bool stays = keeps_all || (ebb_subheap_shed(subheap, pool, &loose) &&
+                               subheap->free_bytes < subheap->live_bytes);
+    subheap->takes_at_miss = subheap->takes;
+    spin_unlock(&stream->lock);
+    LIST_EACH(struct range, range, &loose, link)
+        make_ordinary(&(struct closing){stream, subheap}, range, false);
+    if (!stays)
+        ebb_subheap_close(pool, stream);
+}
+
+void ebb_subheap_sweep(ebb_pool *pool, struct stream *stream)
 {
     struct subheap *subheap = stream->subheap;
 
     if (!subheap)
         return;
-    spin_lock(&stream->lock);
-    bool is_busy =
-        subheap->takes != subheap->takes_at_miss &&
-        subheap->free_bytes <= SUBHEAP_IDLE_BYTES + subheap->live_bytes / SUBHEAP_IDLE_FRACTION;
-    subheap->takes_at_miss = subheap->takes;
-    spin_unlock(&stream->lock);
-    if (!is_busy)
+    ebb_subheap_settle(pool, stream, 0);
+    if (subheap->counted_takes == subheap->takes_at_sweep) {
         ebb_subheap_close(pool, stream);
+        return;
+    }
+    subheap->takes_at_sweep = subheap->counted_takes;
+    ebb_subheap_make_way(pool, stream, false);
 }

@@ -159,31 +159,80 @@ static void join_next_run(struct subheap *subheap, struct range *run, struct hea
     }
 }
 
-void ebb_subheap_add_run(struct subheap *subheap, struct range *run, uint16_t stream)
+/* Whoever does not know of subheaps takes it for one block, and leaves it alone. */
+static void make_run(struct subheap *subheap, struct range *run, struct range *first,
+                     struct range *last, uint16_t stream)
 {
     struct heap *heap = &run->extent->space->pool->heap;
     struct range *sentinel = ebb_range_new(&heap->ranges);
-    struct range *inner = ebb_range_new(&heap->ranges);
 
-    *sentinel = (struct range){.kind = RANGE_LOOSE, .prev = inner, .next = inner, .twin = run};
-    *inner = range_in_place_of(run);
-    inner->prev = inner->next = sentinel;
-    inner->fences.seq = fences_are_empty(&run->fences) ? 0 : run->fences.seq;
-    file_free(subheap, inner);
+    *sentinel = (struct range){.kind = RANGE_LOOSE, .twin = run};
+    link_pair(sentinel, first);
+    link_pair(last, sentinel);
     list_append(&subheap->runs, &sentinel->link);
-    subheap->free_bytes += run->bytes;
-
-    /* Whoever does not know of subheaps takes it for one block, and leaves it alone. */
     *run = range_in_place_of(run);
     run->kind = RANGE_SUBHEAP;
     run->cached_by = stream;
     run->requested = run->bytes;
     run->twin = sentinel;
     ebb_index_add(&heap->index, run);
+}
+
+void ebb_subheap_add_run(struct subheap *subheap, struct range *run, uint16_t stream)
+{
+    struct heap *heap = &run->extent->space->pool->heap;
+    struct range *inner = ebb_range_new(&heap->ranges);
+
+    *inner = range_in_place_of(run);
+    inner->fences.seq = fences_are_empty(&run->fences) ? 0 : run->fences.seq;
+    file_free(subheap, inner);
+    subheap->free_bytes += run->bytes;
+    make_run(subheap, run, inner, inner, stream);
     if (is_run_of(run->next, stream))
         join_next_run(subheap, run, heap);
     if (is_run_of(run->prev, stream))
         join_next_run(subheap, run->prev, heap);
+}
+
+/* Returns a loose range of the extent in place of a free one of the subheap. */
+static struct range *cut_out(struct subheap *subheap, struct range *range, struct heap *heap)
+{
+    struct range *run = ebb_index_block_around(&heap->index, range->addr);
+    struct range *sentinel = run->twin;
+    struct range *hole = run;
+
+    ebb_bins_remove(&subheap->bins, range);
+    subheap->free_bytes -= range->bytes;
+    if (range->next != sentinel)
+        make_run(subheap, ebb_range_split(run, range_end(range)), range->next, sentinel->prev,
+                 run->cached_by);
+    if (range->prev != sentinel) {
+        hole = ebb_range_split(run, range->addr);
+        run->requested = run->bytes;
+        link_pair(range->prev, sentinel);
+    } else {
+        ebb_index_remove(&heap->index, run);
+        list_remove(&sentinel->link);
+        ebb_range_delete(&heap->ranges, sentinel);
+    }
+    *hole = range_in_place_of(hole);
+    hole->fences.seq = range->fences.seq;
+    ebb_range_delete(&heap->ranges, range);
+    return hole;
+}
+
+bool ebb_subheap_shed(struct subheap *subheap, ebb_pool *pool, struct list *loose)
+{
+    for (struct range *range = ebb_bins_first(&subheap->bins, pool->device.granularity), *next;
+         range; range = next) {
+        next = ebb_bins_next(&subheap->bins, range);
+        if (!range_covers_any(range))
+            continue;
+        if (ebb_ranges_reserve(&pool->heap.ranges, RANGES_PER_RUN) != EBB_OK)
+            return false;
+        list_append(loose, &cut_out(subheap, range, &pool->heap)->link);
+    }
+    return true;
 }
 
 static void replace_run(struct range *run, struct range *first, struct range *last)

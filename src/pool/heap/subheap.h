@@ -28,9 +28,10 @@ struct subheap {
     size_t counted_blocks;
     uint64_t counted_takes;
     uint64_t refills;
-    uint64_t takes_at_miss; /* of another stream */
-    bool behind_all;        /* some of its memory came from behind the all-stream fence */
-    struct list runs;       /* their sentinels */
+    uint64_t takes_at_miss;
+    uint64_t takes_at_sweep; /* of the background thread */
+    bool behind_all;         /* some of its memory came from behind the all-stream fence */
+    struct list runs;        /* their sentinels */
 
     struct range *buckets[1 << SUBHEAP_BUCKET_BITS];
     struct bins bins;
@@ -56,6 +57,9 @@ ebb_status ebb_subheap_stock(struct subheap *subheap, struct range_store *store,
 
 /* Makes a loose range a run, which it joins to the runs of the same `stream` beside it. */
 void ebb_subheap_add_run(struct subheap *subheap, struct range *run, uint16_t stream);
+
+/* Gives up the free ranges that cover a whole chunk. False if host memory ran out first. */
+bool ebb_subheap_shed(struct subheap *subheap, ebb_pool *pool, struct list *loose);
 
 /* Puts its ranges back into their extents, and hands each one over loose, the blocks first. */
 typedef void (*subheap_visitor)(void *context, struct range *range, bool is_block);

@@ -180,13 +180,16 @@ ebb_status ebb_await_unmaps(ebb_pool *pool, uint64_t timeout_ns)
 }
 
 /* Brings freed memory out of the caches and out of the graphs that are gone. */
-static void gather_freed(ebb_pool *pool)
+static void gather_freed(ebb_pool *pool, bool thoroughly)
 {
     uint64_t now = pool->device.driver->now_ns();
 
     pool_lock(pool);
     ebb_captures_sweep(pool, false);
-    ebb_caches_drain(pool);
+    if (thoroughly)
+        ebb_caches_drain(pool);
+    else
+        ebb_caches_sweep(pool);
     ebb_aliases_end(pool, false);
     ebb_demand_advance(&pool->blocks.ledger.demand, pool->blocks.ledger.now.live_bytes, now);
     pool_unlock(pool);
@@ -205,7 +208,7 @@ static ebb_status release_and_wait(ebb_pool *pool, struct idle_rule rule)
 {
     EBB_TRY(ebb_stagings_retry(pool));
     EBB_TRY(ebb_shared_settle(pool));
-    gather_freed(pool);
+    gather_freed(pool, true);
     size_t retired = 0;
     rule.retired_bytes = &retired;
     EBB_TRY(ebb_release_idle(pool, rule));
@@ -269,7 +272,7 @@ ebb_status ebb_pool_trim_scope(ebb_pool *pool, uint64_t scope_id)
 static ebb_status maintain(ebb_pool *pool)
 {
     EBB_TRY(ebb_stagings_retry(pool));
-    gather_freed(pool);
+    gather_freed(pool, false);
     EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){0}));
     EBB_TRY(ebb_remains_clear(pool));
     if (pool->config.release_delay_ns == EBB_NEVER || pool->config.source.acquire)

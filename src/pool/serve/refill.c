@@ -66,8 +66,7 @@ static bool take(struct request *request, struct subheap *subheap)
 /* Needs the stream's `lock`. */
 static bool find_room(struct request *request, struct subheap *subheap)
 {
-    if (subheap->live_blocks == SUBHEAP_MAX_BLOCKS ||
-        ebb_subheap_stock(subheap, &request->pool->heap.ranges, 1) != EBB_OK)
+    if (ebb_subheap_stock(subheap, &request->pool->heap.ranges, 1) != EBB_OK)
         return false;
     return take(request, subheap) ||
            ((add_best_fit(request, subheap) || add_neighbours(request, subheap)) &&
@@ -83,14 +82,17 @@ static enum attempt refill(struct request *request, struct subheap *subheap)
     if (!subheap->refills)
         ebb_cache_empty_slots(pool, stream);
     ATTEMPT(ebb_request_admit(request));
+    size_t slack = subheap_slack(pool);
+    if (slack && !ebb_ledger_admits(pool, request->owner, request->bytes + slack))
+        slack = 0;
     spin_lock(&stream->lock);
-    bool is_served = find_room(request, subheap);
-    ebb_subheap_charge(pool, subheap);
+    bool is_full = subheap->live_blocks == SUBHEAP_MAX_BLOCKS;
+    bool is_served = !is_full && find_room(request, subheap);
+    ebb_subheap_charge(pool, subheap, slack);
     spin_unlock(&stream->lock);
-    if (is_served)
-        return ATTEMPT_SERVED;
-    ebb_subheap_close(pool, stream);
-    return ATTEMPT_NO_ROOM;
+    if (is_full)
+        ebb_subheap_close(pool, stream);
+    return is_served ? ATTEMPT_SERVED : ATTEMPT_NO_ROOM;
 }
 
 static bool suits_subheap(const struct request *request)

@@ -103,7 +103,8 @@ enum attempt ebb_request_acquire_after_trim(struct request *request)
 {
     ebb_owner *owner = request->pool->config.source.charged_to;
 
-    if (!owner || request->address || request->call.capture != CU_CAPTURE_NONE)
+    if (!owner || request->address || request->flags & EBB_ALLOC_NO_CALLBACKS ||
+        request->call.capture != CU_CAPTURE_NONE)
         return ATTEMPT_NO_ROOM;
     /* A trim that fails may still have given back enough. */
     (void)ebb_pool_trim(owner->pool);

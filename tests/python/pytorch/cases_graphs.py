@@ -21,7 +21,7 @@ from pytorch.tools import (
     other_frameworks_block,
     stall,
 )
-from support import MIB, ROOT, run_python
+from support import compile_library, MIB, ROOT, run_python
 
 
 def capture_relay(source, **options):
@@ -849,6 +849,46 @@ def test_graphs_give_their_memory_back_in_debug_mode():
         """,
         cwd=ROOT / "tests" / "python",
     )
+
+
+def test_a_failed_capture_does_not_keep_a_mem_pool_backed():
+    run_python(
+        """
+        import pytest, torch, ebballoc.torch
+        from pytorch.tools import empty
+        ebballoc.torch.install()
+        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.MemPool()
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            with torch.cuda.use_mem_pool(pool):
+                empty(512)
+            graph.capture_begin(pool.id)
+            with pytest.raises(RuntimeError):
+                stream.synchronize()
+            with pytest.raises(RuntimeError):
+                graph.capture_end()
+            with torch.cuda.use_mem_pool(pool):
+                empty(2**29)
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() < 2**29
+        """,
+        cwd=ROOT / "tests" / "python",
+    )
+
+
+def test_a_foreign_allocator_that_throws_takes_nothing_from_a_graph(tmp_path):
+    library = compile_library("throwing_allocator.cpp", tmp_path / "throwing.so", "-Wl,--no-as-needed", "-lstdc++")
+    allocator = torch.cuda.memory.CUDAPluggableAllocator(str(library), "refuse", "never_called")
+    source, output, graph = filled(64 * MIB, 3), filled(64 * MIB, 0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output.copy_(source)
+    del source
+    held = ebballoc.stats().held
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.allocator())):
+        with pytest.raises(RuntimeError, match="refused"):
+            empty(MIB)
+        assert ebballoc.stats().held == held
+        graph.replay()
+    assert holds(output, 3)
 
 
 def test_the_pool_of_a_failed_capture_does_not_end_its_graphs_next_one():

@@ -125,7 +125,7 @@ public:
     // For a capture that has failed, after which PyTorch may not call end_route.
     void abandon_route(cudaStream_t stream);
     // At both ends of a capture. Returns the graph if it is captured into a pool of this device.
-    std::optional<Graph> meet_graph(cudaStream_t stream, bool at_end);
+    std::optional<Graph> meet_graph(cudaStream_t stream);
     // With no value, the driver's graph is being destroyed.
     void note_graph(cudaGraph_t handle, std::optional<Graph> graph);
     std::shared_ptr<Checkpoint> checkpoint(MempoolId_t id);
@@ -159,7 +159,7 @@ private:
         bool for_capture;
         std::shared_ptr<Joins> joins;
         bool is_captures_own;
-        enum : uint8_t { kUnmet, kMetAtStart, kMetAtEnd } graph = kUnmet;
+        std::optional<size_t> members_kept = std::nullopt; // by its graph, once that has been met
     };
 
     // allocation.cpp

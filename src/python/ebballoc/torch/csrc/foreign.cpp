@@ -64,8 +64,13 @@ ebb_status ForeignHeap::allocate(const ebb_request &request, void **out) const
 {
     std::exception_ptr error;
     std::exception_ptr *outer = std::exchange(thrown, &error);
-    ebb_status status = ebb_alloc_with(heap_.pool, &request, out);
+    ebb_request first = request;
 
+    // An allocator that throws is not short of memory, and the last resorts take from graphs.
+    first.flags |= EBB_ALLOC_NO_CALLBACKS;
+    ebb_status status = ebb_alloc_with(heap_.pool, &first, out);
+    if (status == EBB_ERR_NO_MEMORY && !error && !(request.flags & EBB_ALLOC_SPARE))
+        status = ebb_alloc_with(heap_.pool, &request, out);
     thrown = outer;
     if (status != EBB_OK && error)
         std::rethrow_exception(error);

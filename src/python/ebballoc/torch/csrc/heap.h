@@ -107,7 +107,7 @@ struct Heap {
         return request;
     }
 
-    std::vector<ebb_block_info> walk() const
+    std::vector<ebb_block_info> walk(uint64_t scope_id = 0) const
     {
         std::vector<ebb_block_info> blocks;
         auto keep = [](void *list, const ebb_block_info *block) {
@@ -118,7 +118,7 @@ struct Heap {
                 return false;
             }
         };
-        check(ebb_pool_walk(pool, keep, &blocks));
+        check(ebb_pool_walk_scope(pool, scope_id, keep, &blocks));
         return blocks;
     }
 

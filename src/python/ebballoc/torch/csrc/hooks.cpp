@@ -100,7 +100,7 @@ cudaError_t begin_capture(cudaStream_t stream, cudaStreamCaptureMode mode)
     cudaError_t error = cudaStreamBeginCapture(stream, mode);
 
     if (error == cudaSuccess)
-        each_open_device([&](Device &device) { device.meet_graph(stream, /*at_end=*/false); });
+        each_open_device([&](Device &device) { device.meet_graph(stream); });
     else
         note_failure(stream);
     return error;
@@ -112,7 +112,7 @@ cudaError_t end_capture(cudaStream_t stream, cudaGraph_t *graph)
     Graph met{};
 
     each_open_device([&](Device &device) {
-        if (std::optional<Graph> found = device.meet_graph(stream, /*at_end=*/true)) {
+        if (std::optional<Graph> found = device.meet_graph(stream)) {
             home = &device;
             met = *found;
         }

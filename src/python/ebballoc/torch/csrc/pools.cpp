@@ -78,7 +78,7 @@ Device::Target Device::open(const std::shared_ptr<PrivatePool> &pool, bool captu
 
 // A graph may use blocks that other streams have allocated in its pool, and outlive them. A replay
 // that is under way outlives even the pool.
-std::optional<Graph> Device::meet_graph(cudaStream_t stream, bool at_end)
+std::optional<Graph> Device::meet_graph(cudaStream_t stream)
 {
     std::optional<uint64_t> id = Stream{stream}.capture_id();
     if (!id)
@@ -88,8 +88,7 @@ std::optional<Graph> Device::meet_graph(cudaStream_t stream, bool at_end)
     // The newest, as a capture that was never ended keeps its route. A filter takes its stream only
     // once PyTorch has asked for the capture's id, which is after the first meeting.
     auto own = std::find_if(routes_.rbegin(), routes_.rend(), [&](const Route &route) {
-        bool is_beginning =
-            route.graph == Route::kUnmet && route.thread == std::this_thread::get_id();
+        bool is_beginning = !route.members_kept && route.thread == std::this_thread::get_id();
         return route.is_captures_own && route.pool->uses > 0 &&
                (is_beginning || route.filter(stream));
     });
@@ -100,7 +99,7 @@ std::optional<Graph> Device::meet_graph(cudaStream_t stream, bool at_end)
     }
     std::unique_lock lock(mutex_);
     Target target{own->pool, own->pool->scope};
-    own->graph = at_end ? Route::kMetAtEnd : Route::kMetAtStart;
+    own->members_kept = ebb_scope_member_count(target.scope.get());
     lock.unlock();
     routing.unlock();
 
@@ -265,7 +264,8 @@ Device::Route Device::take_route(std::vector<Route>::iterator route)
     has_routes_ = portable_ || !routes_.empty();
     if (ended.is_captures_own) {
         // A capture that has failed, or has gone on in another, was not met at its end.
-        ended.pool->unfollowed |= ended.pool->scope && ended.graph != Route::kMetAtEnd;
+        ended.pool->unfollowed |=
+            ended.members_kept.value_or(0) < ebb_scope_member_count(ended.pool->scope.get());
         update_backing(*ended.pool);
     }
     return ended;
@@ -354,8 +354,8 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t id)
     lock.unlock();
     if (has_none)
         return state;
-    for (const ebb_block_info &range : heap.walk()) {
-        if (range.state != EBB_BLOCK_LIVE || (scope_id && range.scope_id != scope_id))
+    for (const ebb_block_info &range : heap.walk(scope_id)) {
+        if (range.state != EBB_BLOCK_LIVE)
             continue;
         std::lock_guard no_free(mutex_);
         if (std::optional<Block> block = find_in(heap, range.base))

@@ -48,15 +48,27 @@ public:
         });
     }
 
-    // Equally among the shards that have allocated lately. With sleeping bytes the room can be
-    // negative, and then none may allocate unseen until it has freed that much itself.
+    int64_t slack(Quantity quantity, size_t row) const
+    {
+        int64_t slack = 0;
+        for (const Shard &shard : *this)
+            slack += slack_of(shard, quantity, row);
+        return slack;
+    }
+
+    // Each keeps its slack if there is room for all, and those that have allocated lately share the
+    // rest. With sleeping bytes the room can be negative, and then none may allocate unseen until
+    // it has freed that much itself.
     void deal_out(Quantity quantity, size_t row, int64_t room) const
     {
         auto is_active = [](const Shard &shard) {
             return shard.added_blocks() != shard.settled_blocks;
         };
         int64_t active = std::count_if(begin_, end_, is_active);
+        int64_t all_slack = slack(quantity, row);
+        bool keeps_slack = all_slack <= room;
 
+        room -= keeps_slack ? all_slack : 0;
         for (Shard &shard : *this) {
             Tally &tally = shard.tallies[quantity];
             int64_t part = std::min<int64_t>(room, 0);
@@ -64,11 +76,19 @@ public:
                 part = room / active--;
                 room -= part;
             }
+            part += keeps_slack ? slack_of(shard, quantity, row) : 0;
             tally.ceiling[row] = tally.current(row) + part;
         }
     }
 
 private:
+    static int64_t slack_of(const Shard &shard, Quantity quantity, size_t row)
+    {
+        const Tally &tally = shard.tallies[quantity];
+        return std::clamp<int64_t>(tally.ceiling[row] - tally.current(row), 0,
+                                   quantity == kBlocks ? kSlackBlocks : kSlackBytes);
+    }
+
     Shard *begin_;
     Shard *end_;
 };
@@ -85,7 +105,9 @@ int64_t Usage::awake(Quantity quantity, const Tally &sum, size_t row) const
 
 void Usage::settle()
 {
+    settlers_++;
     AllShards shards(*this);
+    bool is_racing = --settlers_ > 0;
 
     for (Quantity quantity : {kBlocks, kBytes, kRequested}) {
         Tally sum = shards.sum(quantity);
@@ -93,7 +115,8 @@ void Usage::settle()
             if (!shards.is_over_ceiling(quantity, row))
                 continue;
             int64_t &peak = peaks_[quantity][row];
-            peak = std::max(peak, awake(quantity, sum, row));
+            int64_t slack = is_racing ? shards.slack(quantity, row) : 0;
+            peak = std::max(peak, awake(quantity, sum, row) + slack);
             shards.deal_out(quantity, row, peak - sum.current(row));
         }
     }

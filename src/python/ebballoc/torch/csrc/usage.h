@@ -3,7 +3,8 @@
 // Each thread counts in a shard of its own, and yet the peaks are exact. A shard has a *ceiling*
 // for each figure, and the ceilings add up to no more than its peak. So only an allocation that
 // passes a ceiling can set a peak. That one *settles*: it sums the shards, and deals out what is
-// left under the peak.
+// left under the peak. Threads that race near the peak would take each other's room at every call.
+// So where two settle at the same moment, each keeps a little *slack*, and the peak counts that.
 #pragma once
 
 #include "heap.h"
@@ -61,6 +62,8 @@ public:
 private:
     static constexpr size_t kRows = std::tuple_size_v<StatArray>;
     static constexpr unsigned kShards = 16; // further threads share them
+    static constexpr int64_t kSlackBlocks = 8;
+    static constexpr int64_t kSlackBytes = 2 << 20;
 
     enum Quantity : uint8_t { kBlocks, kBytes, kRequested, kQuantities };
     using ByRow = std::array<int64_t, kRows>;
@@ -117,6 +120,7 @@ private:
     static inline thread_local uint64_t thread_number_ = 0;
 
     std::array<Shard, kShards> shards_;
+    std::atomic<unsigned> settlers_{0}; // that wait for the locks
     std::array<std::atomic<int64_t>, kRows> asleep_bytes_{};
 
     // These need the first shard's lock.
