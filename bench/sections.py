@@ -46,6 +46,7 @@ SECTIONS = {
     "kv_cache": Section(script("kv_cache.py"), 40, ("--repeats=3",), TORCH, takes_turns=True),
     "spill": Section(script("spill.py"), 90, ("--steps=4",), JOBS[:2], takes_turns=True),
     "recording": Section(script("recording.py"), 60, (), JOBS, takes_turns=True),
+    "sending": Section(script("sending.py"), 30, (), TORCH, takes_turns=True),
     "trimming": Section(script("trimming.py"), 60, (), JOBS, takes_turns=True),
     "torch": Section(
         script("torch_allocators.py", "--json={results}/torch.passes.json"),

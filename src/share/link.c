@@ -94,13 +94,13 @@ static int answer_recalls(void *context)
     bool gone = status != EBB_OK && status != EBB_ERR_TIMEOUT;
 
     if (status == EBB_ERR_TIMEOUT && !link->owes_unmaps)
-        return POLLER_UNTIL_WOKEN;
+        return ebb_mirrors_revoke(&link->mirrors);
     link->owes_unmaps = !ebb_mirrors_trim(&link->mirrors, gone);
     ebb_descriptors_close(passed.fds, passed.count);
     if (!gone && link->owes_unmaps)
         return RETRY_MS;
     if (!gone && !let_go(link, true))
-        return POLLER_UNTIL_WOKEN;
+        return ebb_mirrors_revoke(&link->mirrors);
     if (ebb_poller_leave(&link->poller) && (!gone || let_go(link, false)))
         destroy(link);
     return POLLER_LEFT;
@@ -193,7 +193,9 @@ ebb_status ebb_linked_grant(const struct linked_import *import, int ordinal)
 
 ebb_status ebb_linked_close(struct linked_import *import, struct deadline deadline)
 {
-    EBB_TRY(ebb_mirror_close(&import->link->mirrors, &import->use, import->keep));
+    struct link *link = import->link;
+
+    EBB_TRY(ebb_mirror_close(&link->mirrors, &import->use, import->keep ? &link->poller : NULL));
     end_lease(import, deadline);
     return EBB_OK;
 }

@@ -1,5 +1,6 @@
 #include "share/mirror.h"
 
+#include "base/clock.h"
 #include "base/host.h"
 
 #include <stdlib.h>
@@ -7,12 +8,16 @@
 /* Unused mirrors cost only addresses, and time in each search. */
 enum { MAX_UNUSED_MIRRORS = 1024 };
 
+/* A smaller import loses its access in under a millisecond, and so does at once. */
+enum { LINGER_FROM_CHUNKS = 8, LINGER_MS = 20 };
+
 struct slot {
     uint64_t id; /* of its chunk; 0 once that is unmapped */
     cu_ptr addr;
     size_t bytes;
     size_t users;
     uint64_t devices; /* a bit for each with access */
+    uint64_t closed_ns;
 };
 
 struct mirror {
@@ -107,6 +112,23 @@ static bool trim(struct mirror *mirror)
     return is_done;
 }
 
+/* Returns whether any access is left to end. */
+static bool revoke_lingering(struct mirror *mirror)
+{
+    uint64_t now = ebb_clock_now();
+    bool lingers = false;
+
+    for (size_t i = 0; i < mirror->count; i++) {
+        const struct slot *slot = &mirror->slots[i];
+
+        if (slot->id && slot->devices && !slot->users)
+            lingers |= now - slot->closed_ns < LINGER_MS * MILLISECOND ||
+                       (revoke_access(mirror, i) != EBB_OK && unmap(mirror, i) != EBB_OK);
+    }
+    destroy_if_empty(mirror);
+    return lingers;
+}
+
 static void trim_oldest(struct mirrors *mirrors)
 {
     size_t unused = 0;
@@ -195,7 +217,8 @@ static ebb_status fill(struct mirrors *mirrors, struct mirror *mirror, struct cl
             next++;
     }
     for (size_t i = 0, offset = 0; i < mirror->count; offset += chunks[i++].bytes)
-        mirror->slots[i] = (struct slot){chunks[i].id, view->base + offset, chunks[i].bytes, 0, 0};
+        mirror->slots[i] = (struct slot){
+            .id = chunks[i].id, .addr = view->base + offset, .bytes = chunks[i].bytes};
     /* From here on the slots say what is mapped. */
     view->bytes = 0;
     return EBB_OK;
@@ -253,22 +276,43 @@ ebb_status ebb_mirror_grant(struct mirrors *mirrors, const struct mirror_use *us
     return status;
 }
 
-ebb_status ebb_mirror_close(struct mirrors *mirrors, const struct mirror_use *use, bool keep)
+ebb_status ebb_mirror_close(struct mirrors *mirrors, const struct mirror_use *use,
+                            struct poller *keeper)
 {
     struct mirror *mirror = use->mirror;
     ebb_status status = EBB_OK;
 
     pthread_mutex_lock(&mirrors->lock);
-    keep &= !mirrors->exporter_gone;
-    for (size_t i = use->first; status == EBB_OK && i < use->first + use->count; i++)
-        if (mirror->slots[i].users == 1 && (!keep || revoke_access(mirror, i) != EBB_OK))
+    uint64_t now = ebb_clock_now();
+    bool keep = keeper && !mirrors->exporter_gone;
+    bool lingers = keep && use->count >= LINGER_FROM_CHUNKS;
+    for (size_t i = use->first; status == EBB_OK && i < use->first + use->count; i++) {
+        mirror->slots[i].closed_ns = now;
+        if (mirror->slots[i].users == 1 && !lingers &&
+            (!keep || revoke_access(mirror, i) != EBB_OK))
             status = unmap(mirror, i);
+    }
     if (status == EBB_OK) {
         count_use(use, -1);
         destroy_if_empty(mirror);
     }
+    if (lingers && !mirrors->lingers)
+        ebb_poller_wake(keeper);
+    mirrors->lingers |= lingers;
     pthread_mutex_unlock(&mirrors->lock);
     return status;
+}
+
+int ebb_mirrors_revoke(struct mirrors *mirrors)
+{
+    bool lingers = false;
+
+    pthread_mutex_lock(&mirrors->lock);
+    LIST_EACH(struct mirror, mirror, &mirrors->list, link)
+        lingers |= revoke_lingering(mirror);
+    mirrors->lingers = lingers;
+    pthread_mutex_unlock(&mirrors->lock);
+    return lingers ? LINGER_MS : POLLER_UNTIL_WOKEN;
 }
 
 bool ebb_mirrors_trim(struct mirrors *mirrors, bool exporter_gone)

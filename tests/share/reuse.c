@@ -81,6 +81,40 @@ Test(reuse, buckets_take_the_same_chunks_which_are_mapped_once)
     cr_assert_eq(ranks_run((struct ranks){.size = 2, .main = buckets}), 0);
 }
 
+static void lingering_access(void)
+{
+    enum { CHUNKS = 8, BYTES = CHUNKS * 8 * MIB };
+    char *block = me.rank == 0 ? allocate(BYTES, 0) : NULL;
+
+    if (block)
+        put(block, BYTES, 7);
+    struct sending sending = send_across(block, ON_DEMAND);
+    for (int round = 0; me.rank == 1 && round < 2; round++) {
+        uint64_t calls = ebb_emulator_calls("cuMemSetAccess");
+
+        RIG_OK(ebb_import_close(sending.import, me.stream));
+        EVENTUALLY(ebb_emulator_calls("cuMemSetAccess") == calls + CHUNKS)
+            ;
+        RIG_OK(ebb_import_close(take(&sending.ticket), me.stream));
+        sending.import = take(&sending.ticket);
+        ebb_clock_sleep(100 * MILLISECOND);
+        check_holds(describe(sending.import).base, BYTES, 7);
+    }
+    close_import(&sending);
+    if (me.rank == 0) {
+        RIG_OK(ebb_export_close(sending.export));
+        release(sending.block);
+    }
+    RIG_OK(ebb_pool_trim(me.pool));
+    ranks_meet();
+    await_closed_links();
+}
+
+Test(reuse, access_ends_soon_after_the_close_unless_the_chunks_are_imported_again)
+{
+    run_emulated(2, lingering_access, 0);
+}
+
 static void failing_unmap(void)
 {
     size_t mappings = ebb_emulator_census().mappings;

@@ -21,7 +21,7 @@ from pytorch.tools import (
     other_frameworks_block,
     stall,
 )
-from support import compile_library, MIB, ROOT, run_python
+from support import MIB, ROOT, compile_library, run_python
 
 
 def capture_relay(source, **options):
@@ -876,7 +876,9 @@ def test_a_failed_capture_does_not_keep_a_mem_pool_backed():
 
 
 def test_a_foreign_allocator_that_throws_takes_nothing_from_a_graph(tmp_path):
-    library = compile_library("throwing_allocator.cpp", tmp_path / "throwing.so", "-Wl,--no-as-needed", "-lstdc++")
+    library = compile_library(
+        "throwing_allocator.cpp", tmp_path / "throwing.so", "-Wl,--no-as-needed", "-lstdc++"
+    )
     allocator = torch.cuda.memory.CUDAPluggableAllocator(str(library), "refuse", "never_called")
     source, output, graph = filled(64 * MIB, 3), filled(64 * MIB, 0), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
