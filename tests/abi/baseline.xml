@@ -66,13 +66,13 @@
     <elf-symbol name='ebb_neighbours_visit' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_note_capture' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_observe_usable_bytes' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ebb_owner_count_foreign' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_owner_empty_cache' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_owner_find_bound' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ebb_owner_make_room' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_owner_read_record' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_owner_set_caching' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_owner_set_limit' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_owner_set_quota' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_owner_take_record' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_owner_usable_bytes' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_parse_size' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pin' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -100,6 +100,7 @@
     <elf-symbol name='ebb_pool_trim' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_trim_scope' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_pool_walk' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_pool_walk_scope' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_preload_layer' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_read_switch' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_redirect_import' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -117,6 +118,7 @@
     <elf-symbol name='ebb_scope_id' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_keep_backed' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_scope_keep_for_graph' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ebb_scope_member_count' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_tag' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_set_wait_hooks' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_shutdown' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -158,119 +160,88 @@
     <elf-symbol name='ebb_xla_latest_failure' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ebb_xla_redirect' version='EBBALLOC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='../src/hooks/xla.c' language='LANG_C11'>
-    <function-decl name='ebb_xla_latest_failure' mangled-name='ebb_xla_latest_failure' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_xla_latest_failure@@EBBALLOC_0.1'>
-      <parameter type-id='26a90f95' name='text'/>
-      <parameter type-id='b59d7dce' name='size'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-    <function-decl name='ebb_xla_redirect' mangled-name='ebb_xla_redirect' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_xla_redirect@@EBBALLOC_0.1'>
-      <parameter type-id='80f4b756' name='path'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/layer/preload.c' language='LANG_C11'>
-    <function-decl name='ebb_preload_layer' mangled-name='ebb_preload_layer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_preload_layer@@EBBALLOC_0.1'>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/layer/summary.c' language='LANG_C11'>
-    <function-decl name='ebb_describe_outside' mangled-name='ebb_describe_outside' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_describe_outside@@EBBALLOC_0.1'>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='26a90f95' name='text'/>
-      <parameter type-id='b59d7dce' name='size'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/process/foreign.c' language='LANG_C11'>
-    <array-type-def dimensions='1' type-id='b59d7dce' size-in-bits='16384' id='ab947a0c'>
-      <subrange length='256' type-id='f0981eeb' id='36e5b9fa'/>
-    </array-type-def>
-    <class-decl name='ebb_foreign_stats' size-in-bits='16768' is-struct='yes' visibility='default' id='84a951f3'>
+  <abi-instr address-size='64' path='../src/base/clock.c' language='LANG_C11'>
+    <type-decl name='bool' size-in-bits='8' id='c894953d'/>
+    <class-decl name='ebb_wait_hooks' size-in-bits='192' is-struct='yes' visibility='default' id='c5800797'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='64'>
-        <var-decl name='foreign_bytes' type-id='b59d7dce' visibility='default'/>
+        <var-decl name='before_sleep' type-id='0cfacb48' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='128'>
-        <var-decl name='peak_foreign_bytes' type-id='b59d7dce' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='192'>
-        <var-decl name='need_bytes' type-id='b59d7dce' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='256'>
-        <var-decl name='peak_held_bytes' type-id='b59d7dce' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='320'>
-        <var-decl name='foreign_share_bytes' type-id='b59d7dce' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='384'>
-        <var-decl name='owner_share_bytes' type-id='ab947a0c' visibility='default'/>
+        <var-decl name='after_sleep' type-id='0bec2760' visibility='default'/>
       </data-member>
     </class-decl>
-    <typedef-decl name='ebb_foreign_stats' type-id='84a951f3' id='2143adf0'/>
-    <pointer-type-def type-id='2143adf0' size-in-bits='64' id='1d97fef3'/>
-    <function-decl name='ebb_device_foreign_stats' mangled-name='ebb_device_foreign_stats' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_device_foreign_stats@@EBBALLOC_0.1'>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='1d97fef3' name='out'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/process/options.c' language='LANG_C11'>
-    <function-decl name='ebb_read_switch' mangled-name='ebb_read_switch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_read_switch@@EBBALLOC_0.1'>
-      <parameter type-id='80f4b756' name='name'/>
-      <parameter type-id='d8e6b335' name='value'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/process/peers.c' language='LANG_C11'>
-    <function-decl name='ebb_connect_device_pools' mangled-name='ebb_connect_device_pools' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_connect_device_pools@@EBBALLOC_0.1'>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/share/export.c' language='LANG_C11'>
-    <class-decl name='ebb_ticket' size-in-bits='2048' is-struct='yes' visibility='default' id='09526109'>
-      <data-member access='public' layout-offset-in-bits='0'>
-        <var-decl name='bytes' type-id='f411cbcf' visibility='default'/>
-      </data-member>
-    </class-decl>
-    <typedef-decl name='ebb_export' type-id='3c906437' id='81e159ca'/>
-    <typedef-decl name='ebb_lost_import_fn' type-id='8102f025' id='f9b11bb3'/>
-    <typedef-decl name='ebb_ticket' type-id='09526109' id='f2e9ae58'/>
-    <type-decl name='unsigned char' size-in-bits='8' id='002ac4a6'/>
-    <array-type-def dimensions='1' type-id='002ac4a6' size-in-bits='2048' id='f411cbcf'>
-      <subrange length='256' type-id='f0981eeb' id='36e5b9fa'/>
-    </array-type-def>
-    <pointer-type-def type-id='81e159ca' size-in-bits='64' id='2cb8c68f'/>
-    <pointer-type-def type-id='2cb8c68f' size-in-bits='64' id='0be0b5bf'/>
-    <pointer-type-def type-id='f2e9ae58' size-in-bits='64' id='14c6ed81'/>
-    <pointer-type-def type-id='fda39aa9' size-in-bits='64' id='8102f025'/>
-    <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a27'/>
-    <function-decl name='ebb_export_open' mangled-name='ebb_export_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_export_open@@EBBALLOC_0.1'>
-      <parameter type-id='cb8367cf' name='pool'/>
-      <parameter type-id='eaa32e2f' name='ptr'/>
-      <parameter type-id='9c313c2d' name='flags'/>
-      <parameter type-id='14c6ed81' name='ticket'/>
-      <parameter type-id='0be0b5bf' name='out'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-    <function-decl name='ebb_export_watch' mangled-name='ebb_export_watch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_export_watch@@EBBALLOC_0.1'>
-      <parameter type-id='2cb8c68f' name='offer'/>
-      <parameter type-id='f9b11bb3' name='fn'/>
-      <parameter type-id='eaa32e2f' name='context'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-    <function-decl name='ebb_export_close' mangled-name='ebb_export_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_export_close@@EBBALLOC_0.1'>
-      <parameter type-id='2cb8c68f' name='offer'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-    <class-decl name='ebb_export' is-struct='yes' visibility='default' is-declaration-only='yes' id='3c906437'/>
-    <function-type size-in-bits='64' id='fda39aa9'>
-      <parameter type-id='eaa32e2f'/>
-      <parameter type-id='80f4b756'/>
+    <typedef-decl name='ebb_wait_hooks' type-id='c5800797' id='eb33ac76'/>
+    <typedef-decl name='size_t' type-id='f0981eeb' id='b59d7dce'/>
+    <type-decl name='unsigned long int' size-in-bits='64' id='f0981eeb'/>
+    <pointer-type-def type-id='9b3b543e' size-in-bits='64' id='0bec2760'/>
+    <qualified-type-def type-id='eb33ac76' const='yes' id='636f6066'/>
+    <pointer-type-def type-id='636f6066' size-in-bits='64' id='d45497a4'/>
+    <pointer-type-def type-id='48b5725f' size-in-bits='64' id='eaa32e2f'/>
+    <pointer-type-def type-id='afb1917e' size-in-bits='64' id='0cfacb48'/>
+    <type-decl name='void' id='48b5725f'/>
+    <function-decl name='ebb_set_wait_hooks' mangled-name='ebb_set_wait_hooks' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_set_wait_hooks@@EBBALLOC_0.1'>
+      <parameter type-id='d45497a4' name='hooks'/>
       <return type-id='48b5725f'/>
+    </function-decl>
+    <function-type size-in-bits='64' id='9b3b543e'>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='c894953d'/>
     </function-type>
+    <function-type size-in-bits='64' id='afb1917e'>
+      <return type-id='eaa32e2f'/>
+    </function-type>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/base/size.c' language='LANG_C11'>
+    <type-decl name='char' size-in-bits='8' id='a84c031d'/>
+    <enum-decl name='ebb_status' id='64a18b82'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='EBB_OK' value='0'/>
+      <enumerator name='EBB_ERR_INVALID' value='1'/>
+      <enumerator name='EBB_ERR_NO_MEMORY' value='2'/>
+      <enumerator name='EBB_ERR_HOST_MEMORY' value='3'/>
+      <enumerator name='EBB_ERR_DRIVER' value='4'/>
+      <enumerator name='EBB_ERR_NO_DRIVER' value='5'/>
+      <enumerator name='EBB_ERR_BAD_DEVICE' value='6'/>
+      <enumerator name='EBB_ERR_UNSUPPORTED' value='7'/>
+      <enumerator name='EBB_ERR_NULL_POINTER' value='8'/>
+      <enumerator name='EBB_ERR_FOREIGN_POINTER' value='9'/>
+      <enumerator name='EBB_ERR_INTERIOR_POINTER' value='10'/>
+      <enumerator name='EBB_ERR_NOT_ALLOCATED' value='11'/>
+      <enumerator name='EBB_ERR_OVERFLOW' value='12'/>
+      <enumerator name='EBB_ERR_STATE' value='13'/>
+      <enumerator name='EBB_ERR_FORKED' value='14'/>
+      <enumerator name='EBB_ERR_TIMEOUT' value='15'/>
+      <enumerator name='EBB_ERR_INTERRUPTED' value='16'/>
+      <enumerator name='EBB_ERR_CORRUPT' value='17'/>
+      <enumerator name='EBB_ERR_NO_DESCRIPTORS' value='18'/>
+      <enumerator name='EBB_ERR_IO' value='19'/>
+      <enumerator name='EBB_ERR_PEER' value='20'/>
+    </enum-decl>
+    <typedef-decl name='ebb_status' type-id='64a18b82' id='11a4b126'/>
+    <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='9cac1fee'/>
+    <qualified-type-def type-id='a84c031d' const='yes' id='9b45d938'/>
+    <pointer-type-def type-id='9b45d938' size-in-bits='64' id='80f4b756'/>
+    <pointer-type-def type-id='b59d7dce' size-in-bits='64' id='78c01427'/>
+    <function-decl name='ebb_parse_size' mangled-name='ebb_parse_size' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_parse_size@@EBBALLOC_0.1'>
+      <parameter type-id='80f4b756' name='text'/>
+      <parameter type-id='78c01427' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/base/status.c' language='LANG_C11'>
+    <function-decl name='ebb_last_error' mangled-name='ebb_last_error' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_last_error@@EBBALLOC_0.1'>
+      <return type-id='80f4b756'/>
+    </function-decl>
+    <function-decl name='ebb_version' mangled-name='ebb_version' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_version@@EBBALLOC_0.1'>
+      <return type-id='80f4b756'/>
+    </function-decl>
+    <function-decl name='ebb_status_name' mangled-name='ebb_status_name' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_status_name@@EBBALLOC_0.1'>
+      <parameter type-id='11a4b126' name='status'/>
+      <return type-id='80f4b756'/>
+    </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/elastic/buffer.c' language='LANG_C11'>
     <class-decl name='ebb_buffer' size-in-bits='960' is-struct='yes' visibility='default' id='19b19637'>
@@ -428,6 +399,15 @@
       <return type-id='11a4b126'/>
     </function-decl>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/elastic/host_area.c' language='LANG_C11'>
+    <typedef-decl name='ebb_host_view' type-id='bd576c95' id='a9a6a106'/>
+    <pointer-type-def type-id='a9a6a106' size-in-bits='64' id='35f0c765'/>
+    <function-decl name='ebb_host_view_close' mangled-name='ebb_host_view_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_host_view_close@@EBBALLOC_0.1'>
+      <parameter type-id='35f0c765' name='view'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <class-decl name='ebb_host_view' is-struct='yes' visibility='default' is-declaration-only='yes' id='bd576c95'/>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/elastic/host_view.c' language='LANG_C11'>
     <class-decl name='ebb_span' size-in-bits='128' is-struct='yes' visibility='default' id='a9e530a5'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -532,6 +512,68 @@
     <class-decl name='emulator' is-struct='yes' visibility='default' is-declaration-only='yes' id='ab6ecfc2'/>
     <var-decl name='ebb_emu' type-id='ab6ecfc2' visibility='default'/>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/hooks/contiguous.c' language='LANG_C11'>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43442'/>
+    <function-decl name='ebb_torch_alloc_kv_cache' mangled-name='ebb_torch_alloc_kv_cache' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc_kv_cache@@EBBALLOC_0.1'>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='eaa32e2f'/>
+    </function-decl>
+    <function-decl name='ebb_torch_alloc_contiguous' mangled-name='ebb_torch_alloc_contiguous' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc_contiguous@@EBBALLOC_0.1'>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='eaa32e2f'/>
+    </function-decl>
+    <function-decl name='ebb_torch_free_contiguous' mangled-name='ebb_torch_free_contiguous' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_free_contiguous@@EBBALLOC_0.1'>
+      <parameter type-id='eaa32e2f' name='ptr'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/hooks/imports.c' language='LANG_C11'>
+    <typedef-decl name='ebb_any_fn' type-id='953b12f8' id='b96328db'/>
+    <pointer-type-def type-id='ee076206' size-in-bits='64' id='953b12f8'/>
+    <function-decl name='ebb_redirect_import' mangled-name='ebb_redirect_import' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_redirect_import@@EBBALLOC_0.1'>
+      <parameter type-id='80f4b756' name='library'/>
+      <parameter type-id='80f4b756' name='symbol'/>
+      <parameter type-id='b96328db' name='replacement'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-type size-in-bits='64' id='ee076206'>
+      <return type-id='48b5725f'/>
+    </function-type>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/hooks/torch.c' language='LANG_C11'>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43443'/>
+    <function-decl name='ebb_torch_alloc' mangled-name='ebb_torch_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc@@EBBALLOC_0.1'>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='eaa32e2f'/>
+    </function-decl>
+    <function-decl name='ebb_torch_free' mangled-name='ebb_torch_free' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_free@@EBBALLOC_0.1'>
+      <parameter type-id='eaa32e2f' name='ptr'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='82dd2fc4' name='stream'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/hooks/xla.c' language='LANG_C11'>
+    <function-decl name='ebb_xla_latest_failure' mangled-name='ebb_xla_latest_failure' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_xla_latest_failure@@EBBALLOC_0.1'>
+      <parameter type-id='26a90f95' name='text'/>
+      <parameter type-id='b59d7dce' name='size'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='ebb_xla_redirect' mangled-name='ebb_xla_redirect' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_xla_redirect@@EBBALLOC_0.1'>
+      <parameter type-id='80f4b756' name='path'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/layer/layer.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='03085adc' size-in-bits='192' id='083f8d58'>
       <subrange length='3' type-id='f0981eeb' id='56f209d2'/>
@@ -620,6 +662,19 @@
     <class-decl name='layer' is-struct='yes' visibility='default' is-declaration-only='yes' id='188fd58e'/>
     <var-decl name='ebb_layer' type-id='188fd58e' visibility='default'/>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/layer/preload.c' language='LANG_C11'>
+    <function-decl name='ebb_preload_layer' mangled-name='ebb_preload_layer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_preload_layer@@EBBALLOC_0.1'>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/layer/summary.c' language='LANG_C11'>
+    <function-decl name='ebb_describe_outside' mangled-name='ebb_describe_outside' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_describe_outside@@EBBALLOC_0.1'>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='26a90f95' name='text'/>
+      <parameter type-id='b59d7dce' name='size'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/offload/choice.c' language='LANG_C11'>
     <function-decl name='ebb_safe_point' mangled-name='ebb_safe_point' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_safe_point@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
@@ -652,7 +707,7 @@
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/alloc.c' language='LANG_C11'>
-    <class-decl name='ebb_request' size-in-bits='576' is-struct='yes' visibility='default' id='e000b5d6'>
+    <class-decl name='ebb_request' size-in-bits='640' is-struct='yes' visibility='default' id='e000b5d6'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
       </data-member>
@@ -680,12 +735,15 @@
       <data-member access='public' layout-offset-in-bits='512'>
         <var-decl name='unused_bytes' type-id='b59d7dce' visibility='default'/>
       </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='user_data' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
     </class-decl>
     <typedef-decl name='ebb_request' type-id='e000b5d6' id='fc1f8605'/>
     <qualified-type-def type-id='fc1f8605' const='yes' id='2bf386b5'/>
     <pointer-type-def type-id='2bf386b5' size-in-bits='64' id='cf5cec4d'/>
     <pointer-type-def type-id='eaa32e2f' size-in-bits='64' id='63e171df'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43442'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43444'/>
     <function-decl name='ebb_alloc' mangled-name='ebb_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_alloc@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='b59d7dce' name='bytes'/>
@@ -701,7 +759,7 @@
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/backing/chunk.c' language='LANG_C11'>
-    <typedef-decl name='ebb_pool' type-id='b04e3a28' id='37378f82'/>
+    <typedef-decl name='ebb_pool' type-id='b04e3a27' id='37378f82'/>
     <pointer-type-def type-id='37378f82' size-in-bits='64' id='cb8367cf'/>
     <function-decl name='ebb_pool_device_memory' mangled-name='ebb_pool_device_memory' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_device_memory@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
@@ -709,13 +767,13 @@
       <parameter type-id='78c01427' name='total_bytes'/>
       <return type-id='11a4b126'/>
     </function-decl>
-    <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a28'/>
+    <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a27'/>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/block/block.c' language='LANG_C11'>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
     <typedef-decl name='ebb_stream' type-id='075513f9' id='82dd2fc4'/>
-    <pointer-type-def type-id='20f43443' size-in-bits='64' id='075513f9'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43443'/>
+    <pointer-type-def type-id='20f43445' size-in-bits='64' id='075513f9'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43445'/>
     <function-decl name='ebb_use_on_peer' mangled-name='ebb_use_on_peer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_use_on_peer@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eaa32e2f' name='ptr'/>
@@ -748,6 +806,16 @@
       <parameter type-id='9c313c2d' name='capture_id'/>
       <return type-id='11a4b126'/>
     </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/pool/block/group.c' language='LANG_C11'>
+    <typedef-decl name='ebb_scope' type-id='333b442f' id='bdeba0b8'/>
+    <qualified-type-def type-id='bdeba0b8' const='yes' id='18a3f6c8'/>
+    <pointer-type-def type-id='18a3f6c8' size-in-bits='64' id='ac1da5c6'/>
+    <function-decl name='ebb_scope_member_count' mangled-name='ebb_scope_member_count' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_member_count@@EBBALLOC_0.1'>
+      <parameter type-id='ac1da5c6' name='scope'/>
+      <return type-id='b59d7dce'/>
+    </function-decl>
+    <class-decl name='ebb_scope' is-struct='yes' visibility='default' is-declaration-only='yes' id='333b442f'/>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/block/ledger.c' language='LANG_C11'>
     <class-decl name='ebb_owner_stats' size-in-bits='512' is-struct='yes' visibility='default' id='8168f4fc'>
@@ -926,6 +994,42 @@
       <return type-id='11a4b126'/>
     </function-decl>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/pool/block/record.c' language='LANG_C11'>
+    <class-decl name='ebb_block_record' size-in-bits='320' is-struct='yes' visibility='default' id='3e81826a'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='unused_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='stream' type-id='82dd2fc4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='user_data' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <typedef-decl name='ebb_block_record' type-id='3e81826a' id='dc0e96eb'/>
+    <pointer-type-def type-id='dc0e96eb' size-in-bits='64' id='5208a6d8'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
+    <function-decl name='ebb_owner_read_record' mangled-name='ebb_owner_read_record' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_owner_read_record@@EBBALLOC_0.1'>
+      <parameter type-id='96766c1e' name='owner'/>
+      <parameter type-id='eaa32e2f' name='ptr'/>
+      <parameter type-id='82dd2fc4' name='hint'/>
+      <parameter type-id='5208a6d8' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_owner_take_record' mangled-name='ebb_owner_take_record' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_owner_take_record@@EBBALLOC_0.1'>
+      <parameter type-id='96766c1e' name='owner'/>
+      <parameter type-id='eaa32e2f' name='ptr'/>
+      <parameter type-id='82dd2fc4' name='hint'/>
+      <parameter type-id='5208a6d8' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/pool/block/region.c' language='LANG_C11'>
     <typedef-decl name='ebb_region' type-id='181f4f59' id='83631890'/>
     <pointer-type-def type-id='83631890' size-in-bits='64' id='43c1c841'/>
@@ -970,15 +1074,12 @@
         <var-decl name='tag' type-id='80f4b756' visibility='default'/>
       </data-member>
     </class-decl>
-    <typedef-decl name='ebb_scope' type-id='333b442f' id='bdeba0b8'/>
     <typedef-decl name='ebb_scope_options' type-id='b821da2e' id='7ba39f05'/>
-    <qualified-type-def type-id='bdeba0b8' const='yes' id='18a3f6c8'/>
-    <pointer-type-def type-id='18a3f6c8' size-in-bits='64' id='ac1da5c6'/>
     <qualified-type-def type-id='7ba39f05' const='yes' id='d79d4955'/>
     <pointer-type-def type-id='d79d4955' size-in-bits='64' id='eb9ab2ed'/>
     <pointer-type-def type-id='bdeba0b8' size-in-bits='64' id='c9833de7'/>
     <pointer-type-def type-id='c9833de7' size-in-bits='64' id='069a49b7'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43444'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
     <function-decl name='ebb_scope_create' mangled-name='ebb_scope_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_scope_create@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eb9ab2ed' name='options'/>
@@ -1008,10 +1109,9 @@
       <parameter type-id='ac1da5c6' name='scope'/>
       <return type-id='9c313c2d'/>
     </function-decl>
-    <class-decl name='ebb_scope' is-struct='yes' visibility='default' is-declaration-only='yes' id='333b442f'/>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/block/watch.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43445'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43448'/>
     <function-decl name='ebb_stream_declare_long_lived' mangled-name='ebb_stream_declare_long_lived' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_stream_declare_long_lived@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='82dd2fc4' name='stream'/>
@@ -1061,7 +1161,7 @@
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/pool/free.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
     <function-decl name='ebb_free' mangled-name='ebb_free' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_free@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='eaa32e2f' name='ptr'/>
@@ -1143,7 +1243,14 @@
     <pointer-type-def type-id='f076d949' size-in-bits='64' id='21ae9315'/>
     <qualified-type-def type-id='ba6c28de' const='yes' id='7254b3ae'/>
     <pointer-type-def type-id='7254b3ae' size-in-bits='64' id='7f5698cc'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
+    <function-decl name='ebb_pool_walk_scope' mangled-name='ebb_pool_walk_scope' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_walk_scope@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='9c313c2d' name='scope_id'/>
+      <parameter type-id='c797c65a' name='fn'/>
+      <parameter type-id='eaa32e2f' name='context'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
     <function-decl name='ebb_pool_walk' mangled-name='ebb_pool_walk' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_walk@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='c797c65a' name='fn'/>
@@ -1206,7 +1313,7 @@
     <qualified-type-def type-id='679bbc74' const='yes' id='ca0f4fc4'/>
     <pointer-type-def type-id='ca0f4fc4' size-in-bits='64' id='041ad3aa'/>
     <pointer-type-def type-id='b90bc115' size-in-bits='64' id='c4d01e09'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43448'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344b'/>
     <function-decl name='ebb_pool_add_observer' mangled-name='ebb_pool_add_observer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_add_observer@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='9c313c2d' name='kinds'/>
@@ -1249,9 +1356,7 @@
       <enumerator name='EBB_BOUND_OWNER' value='2'/>
       <enumerator name='EBB_BOUND_QUOTA' value='3'/>
     </enum-decl>
-    <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>
     <typedef-decl name='ebb_bound' type-id='37e4da08' id='b95eb68c'/>
-    <typedef-decl name='ptrdiff_t' type-id='95e97e5f' id='fc84bffe'/>
     <pointer-type-def type-id='b95eb68c' size-in-bits='64' id='03d7b267'/>
     <function-decl name='ebb_pool_set_limit' mangled-name='ebb_pool_set_limit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_set_limit@@EBBALLOC_0.1'>
       <parameter type-id='cb8367cf' name='pool'/>
@@ -1262,18 +1367,6 @@
       <parameter type-id='96766c1e' name='owner'/>
       <parameter type-id='b59d7dce' name='bytes'/>
       <parameter type-id='c894953d' name='bounds_held'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-    <function-decl name='ebb_owner_count_foreign' mangled-name='ebb_owner_count_foreign' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_owner_count_foreign@@EBBALLOC_0.1'>
-      <parameter type-id='96766c1e' name='owner'/>
-      <parameter type-id='fc84bffe' name='change'/>
-      <parameter type-id='c894953d' name='is_in_pool'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-    <function-decl name='ebb_owner_make_room' mangled-name='ebb_owner_make_room' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_owner_make_room@@EBBALLOC_0.1'>
-      <parameter type-id='96766c1e' name='owner'/>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='c894953d' name='may_trim'/>
       <return type-id='11a4b126'/>
     </function-decl>
     <function-decl name='ebb_owner_find_bound' mangled-name='ebb_owner_find_bound' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_owner_find_bound@@EBBALLOC_0.1'>
@@ -1396,7 +1489,7 @@
     <pointer-type-def type-id='a84c031d' size-in-bits='64' id='26a90f95'/>
     <pointer-type-def type-id='36ef2b2f' size-in-bits='64' id='152033fa'/>
     <pointer-type-def type-id='e034ff23' size-in-bits='64' id='c02c9ede'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344c'/>
     <function-decl name='ebb_describe_driver' mangled-name='ebb_describe_driver' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_describe_driver@@EBBALLOC_0.1'>
       <parameter type-id='c02c9ede' name='out'/>
       <return type-id='11a4b126'/>
@@ -1416,6 +1509,41 @@
       <parameter type-id='cb8367cf' name='pool'/>
       <parameter type-id='82dd2fc4' name='stream'/>
       <return type-id='c894953d'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/process/foreign.c' language='LANG_C11'>
+    <array-type-def dimensions='1' type-id='b59d7dce' size-in-bits='16384' id='ab947a0c'>
+      <subrange length='256' type-id='f0981eeb' id='36e5b9fa'/>
+    </array-type-def>
+    <class-decl name='ebb_foreign_stats' size-in-bits='16768' is-struct='yes' visibility='default' id='84a951f3'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='foreign_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='peak_foreign_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='need_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='peak_held_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='foreign_share_bytes' type-id='b59d7dce' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='owner_share_bytes' type-id='ab947a0c' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <typedef-decl name='ebb_foreign_stats' type-id='84a951f3' id='2143adf0'/>
+    <pointer-type-def type-id='2143adf0' size-in-bits='64' id='1d97fef3'/>
+    <function-decl name='ebb_device_foreign_stats' mangled-name='ebb_device_foreign_stats' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_device_foreign_stats@@EBBALLOC_0.1'>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='1d97fef3' name='out'/>
+      <return type-id='11a4b126'/>
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/process/neighbours.c' language='LANG_C11'>
@@ -1505,6 +1633,18 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/process/options.c' language='LANG_C11'>
+    <function-decl name='ebb_read_switch' mangled-name='ebb_read_switch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_read_switch@@EBBALLOC_0.1'>
+      <parameter type-id='80f4b756' name='name'/>
+      <parameter type-id='d8e6b335' name='value'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/process/peers.c' language='LANG_C11'>
+    <function-decl name='ebb_connect_device_pools' mangled-name='ebb_connect_device_pools' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_connect_device_pools@@EBBALLOC_0.1'>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/process/process.c' language='LANG_C11'>
     <class-decl name='ebb_pool_options' size-in-bits='576' is-struct='yes' visibility='default' id='22e6a4b6'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -1535,7 +1675,7 @@
         <var-decl name='source' type-id='cd68f5e9' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='ebb_source' size-in-bits='384' is-struct='yes' visibility='default' id='84cdb85c'>
+    <class-decl name='ebb_source' size-in-bits='448' is-struct='yes' visibility='default' id='84cdb85c'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
       </data-member>
@@ -1554,6 +1694,9 @@
       <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='no_split' type-id='c894953d' visibility='default'/>
       </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='charged_to' type-id='96766c1e' visibility='default'/>
+      </data-member>
     </class-decl>
     <typedef-decl name='ebb_pool_fn' type-id='de275f48' id='12708dc7'/>
     <typedef-decl name='ebb_pool_options' type-id='22e6a4b6' id='b347cbb3'/>
@@ -1568,7 +1711,7 @@
     <pointer-type-def type-id='ac5db95e' size-in-bits='64' id='de275f48'/>
     <pointer-type-def type-id='65c9a2a8' size-in-bits='64' id='1f6ac5aa'/>
     <pointer-type-def type-id='c3502b0a' size-in-bits='64' id='4abec36c'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344d'/>
     <function-decl name='ebb_pool_create' mangled-name='ebb_pool_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_pool_create@@EBBALLOC_0.1'>
       <parameter type-id='95e97e5e' name='device'/>
       <parameter type-id='011e024b' name='options'/>
@@ -1636,6 +1779,55 @@
       <return type-id='eaa32e2f'/>
     </function-type>
   </abi-instr>
+  <abi-instr address-size='64' path='../src/process/trace_output.c' language='LANG_C11'>
+    <function-decl name='ebb_trace_clear' mangled-name='ebb_trace_clear' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_trace_clear@@EBBALLOC_0.1'>
+      <parameter type-id='80f4b756' name='path'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='../src/share/export.c' language='LANG_C11'>
+    <class-decl name='ebb_ticket' size-in-bits='2048' is-struct='yes' visibility='default' id='09526109'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='bytes' type-id='f411cbcf' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <typedef-decl name='ebb_export' type-id='3c906437' id='81e159ca'/>
+    <typedef-decl name='ebb_lost_import_fn' type-id='8102f025' id='f9b11bb3'/>
+    <typedef-decl name='ebb_ticket' type-id='09526109' id='f2e9ae58'/>
+    <type-decl name='unsigned char' size-in-bits='8' id='002ac4a6'/>
+    <array-type-def dimensions='1' type-id='002ac4a6' size-in-bits='2048' id='f411cbcf'>
+      <subrange length='256' type-id='f0981eeb' id='36e5b9fa'/>
+    </array-type-def>
+    <pointer-type-def type-id='81e159ca' size-in-bits='64' id='2cb8c68f'/>
+    <pointer-type-def type-id='2cb8c68f' size-in-bits='64' id='0be0b5bf'/>
+    <pointer-type-def type-id='f2e9ae58' size-in-bits='64' id='14c6ed81'/>
+    <pointer-type-def type-id='fda39aa9' size-in-bits='64' id='8102f025'/>
+    <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a28'/>
+    <function-decl name='ebb_export_open' mangled-name='ebb_export_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_export_open@@EBBALLOC_0.1'>
+      <parameter type-id='cb8367cf' name='pool'/>
+      <parameter type-id='eaa32e2f' name='ptr'/>
+      <parameter type-id='9c313c2d' name='flags'/>
+      <parameter type-id='14c6ed81' name='ticket'/>
+      <parameter type-id='0be0b5bf' name='out'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_export_watch' mangled-name='ebb_export_watch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_export_watch@@EBBALLOC_0.1'>
+      <parameter type-id='2cb8c68f' name='offer'/>
+      <parameter type-id='f9b11bb3' name='fn'/>
+      <parameter type-id='eaa32e2f' name='context'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <function-decl name='ebb_export_close' mangled-name='ebb_export_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_export_close@@EBBALLOC_0.1'>
+      <parameter type-id='2cb8c68f' name='offer'/>
+      <return type-id='11a4b126'/>
+    </function-decl>
+    <class-decl name='ebb_export' is-struct='yes' visibility='default' is-declaration-only='yes' id='3c906437'/>
+    <function-type size-in-bits='64' id='fda39aa9'>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='80f4b756'/>
+      <return type-id='48b5725f'/>
+    </function-type>
+  </abi-instr>
   <abi-instr address-size='64' path='../src/share/import.c' language='LANG_C11'>
     <class-decl name='ebb_import_info' size-in-bits='320' is-struct='yes' visibility='default' id='7d96a265'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -1680,7 +1872,7 @@
     <pointer-type-def type-id='7ae16511' size-in-bits='64' id='b46dbb2e'/>
     <pointer-type-def type-id='b46dbb2e' size-in-bits='64' id='0cbd674c'/>
     <pointer-type-def type-id='394e8d52' size-in-bits='64' id='fcf65dc5'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344b'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344e'/>
     <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a29'/>
     <class-decl name='ebb_import' is-struct='yes' visibility='default' is-declaration-only='yes' id='b7fc2c38'/>
     <function-decl name='ebb_import_open' mangled-name='ebb_import_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_import_open@@EBBALLOC_0.1'>
@@ -1749,7 +1941,7 @@
     <pointer-type-def type-id='b35813e3' size-in-bits='64' id='fe9b897a'/>
     <pointer-type-def type-id='fe9b897a' size-in-bits='64' id='1ed928f0'/>
     <pointer-type-def type-id='c89639ff' size-in-bits='64' id='a981e3de'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344c'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344f'/>
     <class-decl name='ebb_pool' is-struct='yes' visibility='default' is-declaration-only='yes' id='b04e3a2a'/>
     <function-decl name='ebb_arena_alloc' mangled-name='ebb_arena_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_arena_alloc@@EBBALLOC_0.1'>
       <parameter type-id='fe9b897a' name='arena'/>
@@ -1786,6 +1978,7 @@
     <class-decl name='ebb_arena' is-struct='yes' visibility='default' is-declaration-only='yes' id='59e2f1ac'/>
   </abi-instr>
   <abi-instr address-size='64' path='../src/symmetric/heap.c' language='LANG_C11'>
+    <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>
     <class-decl name='ebb_heap_info' size-in-bits='320' is-struct='yes' visibility='default' id='db16c3f8'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
@@ -1822,6 +2015,7 @@
     <typedef-decl name='ebb_heap_options' type-id='a54671da' id='78ce0ffb'/>
     <typedef-decl name='ebb_team' type-id='0ff8bd00' id='3bea8c6d'/>
     <typedef-decl name='ebb_window' type-id='0a57bc61' id='0dda2fc0'/>
+    <typedef-decl name='ptrdiff_t' type-id='95e97e5f' id='fc84bffe'/>
     <qualified-type-def type-id='c374be5a' const='yes' id='ec53cfea'/>
     <pointer-type-def type-id='ec53cfea' size-in-bits='64' id='c7f00b40'/>
     <qualified-type-def type-id='78ce0ffb' const='yes' id='f3748c4b'/>
@@ -1831,7 +2025,7 @@
     <pointer-type-def type-id='a23c090b' size-in-bits='64' id='dcdb61be'/>
     <pointer-type-def type-id='3bea8c6d' size-in-bits='64' id='2d741116'/>
     <pointer-type-def type-id='0dda2fc0' size-in-bits='64' id='909d1049'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344d'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43450'/>
     <class-decl name='ebb_heap' is-struct='yes' visibility='default' is-declaration-only='yes' id='886e8b13'/>
     <function-decl name='ebb_heap_alloc' mangled-name='ebb_heap_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_heap_alloc@@EBBALLOC_0.1'>
       <parameter type-id='23180ff3' name='heap'/>
@@ -1888,7 +2082,7 @@
     </function-decl>
   </abi-instr>
   <abi-instr address-size='64' path='../src/symmetric/signal.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344e'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43451'/>
     <function-decl name='ebb_barrier' mangled-name='ebb_barrier' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_barrier@@EBBALLOC_0.1'>
       <parameter type-id='909d1049' name='window'/>
       <parameter type-id='95e97e5e' name='channel'/>
@@ -2027,7 +2221,7 @@
     <pointer-type-def type-id='75e196bd' size-in-bits='64' id='a5935700'/>
     <qualified-type-def type-id='eaa32e2f' const='yes' id='83be723c'/>
     <pointer-type-def type-id='83be723c' size-in-bits='64' id='7acd98a2'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344f'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43452'/>
     <function-decl name='ebb_window_close' mangled-name='ebb_window_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_window_close@@EBBALLOC_0.1'>
       <parameter type-id='909d1049' name='window'/>
       <parameter type-id='82dd2fc4' name='stream'/>
@@ -2047,155 +2241,6 @@
     <function-decl name='ebb_window_describe' mangled-name='ebb_window_describe' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_window_describe@@EBBALLOC_0.1'>
       <parameter type-id='6ee56f2e' name='window'/>
       <parameter type-id='a5935700' name='out'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/hooks/contiguous.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43450'/>
-    <function-decl name='ebb_torch_alloc_kv_cache' mangled-name='ebb_torch_alloc_kv_cache' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc_kv_cache@@EBBALLOC_0.1'>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='82dd2fc4' name='stream'/>
-      <return type-id='eaa32e2f'/>
-    </function-decl>
-    <function-decl name='ebb_torch_alloc_contiguous' mangled-name='ebb_torch_alloc_contiguous' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc_contiguous@@EBBALLOC_0.1'>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='82dd2fc4' name='stream'/>
-      <return type-id='eaa32e2f'/>
-    </function-decl>
-    <function-decl name='ebb_torch_free_contiguous' mangled-name='ebb_torch_free_contiguous' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_free_contiguous@@EBBALLOC_0.1'>
-      <parameter type-id='eaa32e2f' name='ptr'/>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='82dd2fc4' name='stream'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/hooks/torch.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43451'/>
-    <function-decl name='ebb_torch_alloc' mangled-name='ebb_torch_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_alloc@@EBBALLOC_0.1'>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='82dd2fc4' name='stream'/>
-      <return type-id='eaa32e2f'/>
-    </function-decl>
-    <function-decl name='ebb_torch_free' mangled-name='ebb_torch_free' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_torch_free@@EBBALLOC_0.1'>
-      <parameter type-id='eaa32e2f' name='ptr'/>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='82dd2fc4' name='stream'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/base/clock.c' language='LANG_C11'>
-    <type-decl name='bool' size-in-bits='8' id='c894953d'/>
-    <class-decl name='ebb_wait_hooks' size-in-bits='192' is-struct='yes' visibility='default' id='c5800797'>
-      <data-member access='public' layout-offset-in-bits='0'>
-        <var-decl name='struct_size' type-id='b59d7dce' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='64'>
-        <var-decl name='before_sleep' type-id='0cfacb48' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='128'>
-        <var-decl name='after_sleep' type-id='0bec2760' visibility='default'/>
-      </data-member>
-    </class-decl>
-    <typedef-decl name='ebb_wait_hooks' type-id='c5800797' id='eb33ac76'/>
-    <typedef-decl name='size_t' type-id='f0981eeb' id='b59d7dce'/>
-    <type-decl name='unsigned long int' size-in-bits='64' id='f0981eeb'/>
-    <pointer-type-def type-id='9b3b543e' size-in-bits='64' id='0bec2760'/>
-    <qualified-type-def type-id='eb33ac76' const='yes' id='636f6066'/>
-    <pointer-type-def type-id='636f6066' size-in-bits='64' id='d45497a4'/>
-    <pointer-type-def type-id='48b5725f' size-in-bits='64' id='eaa32e2f'/>
-    <pointer-type-def type-id='afb1917e' size-in-bits='64' id='0cfacb48'/>
-    <type-decl name='void' id='48b5725f'/>
-    <function-decl name='ebb_set_wait_hooks' mangled-name='ebb_set_wait_hooks' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_set_wait_hooks@@EBBALLOC_0.1'>
-      <parameter type-id='d45497a4' name='hooks'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-    <function-type size-in-bits='64' id='9b3b543e'>
-      <parameter type-id='eaa32e2f'/>
-      <return type-id='c894953d'/>
-    </function-type>
-    <function-type size-in-bits='64' id='afb1917e'>
-      <return type-id='eaa32e2f'/>
-    </function-type>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/base/size.c' language='LANG_C11'>
-    <type-decl name='char' size-in-bits='8' id='a84c031d'/>
-    <enum-decl name='ebb_status' id='64a18b82'>
-      <underlying-type type-id='9cac1fee'/>
-      <enumerator name='EBB_OK' value='0'/>
-      <enumerator name='EBB_ERR_INVALID' value='1'/>
-      <enumerator name='EBB_ERR_NO_MEMORY' value='2'/>
-      <enumerator name='EBB_ERR_HOST_MEMORY' value='3'/>
-      <enumerator name='EBB_ERR_DRIVER' value='4'/>
-      <enumerator name='EBB_ERR_NO_DRIVER' value='5'/>
-      <enumerator name='EBB_ERR_BAD_DEVICE' value='6'/>
-      <enumerator name='EBB_ERR_UNSUPPORTED' value='7'/>
-      <enumerator name='EBB_ERR_NULL_POINTER' value='8'/>
-      <enumerator name='EBB_ERR_FOREIGN_POINTER' value='9'/>
-      <enumerator name='EBB_ERR_INTERIOR_POINTER' value='10'/>
-      <enumerator name='EBB_ERR_NOT_ALLOCATED' value='11'/>
-      <enumerator name='EBB_ERR_OVERFLOW' value='12'/>
-      <enumerator name='EBB_ERR_STATE' value='13'/>
-      <enumerator name='EBB_ERR_FORKED' value='14'/>
-      <enumerator name='EBB_ERR_TIMEOUT' value='15'/>
-      <enumerator name='EBB_ERR_INTERRUPTED' value='16'/>
-      <enumerator name='EBB_ERR_CORRUPT' value='17'/>
-      <enumerator name='EBB_ERR_NO_DESCRIPTORS' value='18'/>
-      <enumerator name='EBB_ERR_IO' value='19'/>
-      <enumerator name='EBB_ERR_PEER' value='20'/>
-    </enum-decl>
-    <typedef-decl name='ebb_status' type-id='64a18b82' id='11a4b126'/>
-    <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='9cac1fee'/>
-    <qualified-type-def type-id='a84c031d' const='yes' id='9b45d938'/>
-    <pointer-type-def type-id='9b45d938' size-in-bits='64' id='80f4b756'/>
-    <pointer-type-def type-id='b59d7dce' size-in-bits='64' id='78c01427'/>
-    <function-decl name='ebb_parse_size' mangled-name='ebb_parse_size' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_parse_size@@EBBALLOC_0.1'>
-      <parameter type-id='80f4b756' name='text'/>
-      <parameter type-id='78c01427' name='out'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/base/status.c' language='LANG_C11'>
-    <function-decl name='ebb_last_error' mangled-name='ebb_last_error' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_last_error@@EBBALLOC_0.1'>
-      <return type-id='80f4b756'/>
-    </function-decl>
-    <function-decl name='ebb_version' mangled-name='ebb_version' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_version@@EBBALLOC_0.1'>
-      <return type-id='80f4b756'/>
-    </function-decl>
-    <function-decl name='ebb_status_name' mangled-name='ebb_status_name' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_status_name@@EBBALLOC_0.1'>
-      <parameter type-id='11a4b126' name='status'/>
-      <return type-id='80f4b756'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/elastic/host_area.c' language='LANG_C11'>
-    <typedef-decl name='ebb_host_view' type-id='bd576c95' id='a9a6a106'/>
-    <pointer-type-def type-id='a9a6a106' size-in-bits='64' id='35f0c765'/>
-    <function-decl name='ebb_host_view_close' mangled-name='ebb_host_view_close' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_host_view_close@@EBBALLOC_0.1'>
-      <parameter type-id='35f0c765' name='view'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-    <class-decl name='ebb_host_view' is-struct='yes' visibility='default' is-declaration-only='yes' id='bd576c95'/>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/hooks/imports.c' language='LANG_C11'>
-    <typedef-decl name='ebb_any_fn' type-id='953b12f8' id='b96328db'/>
-    <pointer-type-def type-id='ee076206' size-in-bits='64' id='953b12f8'/>
-    <function-decl name='ebb_redirect_import' mangled-name='ebb_redirect_import' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_redirect_import@@EBBALLOC_0.1'>
-      <parameter type-id='80f4b756' name='library'/>
-      <parameter type-id='80f4b756' name='symbol'/>
-      <parameter type-id='b96328db' name='replacement'/>
-      <return type-id='11a4b126'/>
-    </function-decl>
-    <function-type size-in-bits='64' id='ee076206'>
-      <return type-id='48b5725f'/>
-    </function-type>
-  </abi-instr>
-  <abi-instr address-size='64' path='../src/process/trace_output.c' language='LANG_C11'>
-    <function-decl name='ebb_trace_clear' mangled-name='ebb_trace_clear' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ebb_trace_clear@@EBBALLOC_0.1'>
-      <parameter type-id='80f4b756' name='path'/>
       <return type-id='11a4b126'/>
     </function-decl>
   </abi-instr>
