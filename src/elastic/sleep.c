@@ -100,7 +100,8 @@ static ebb_status reserve_host_memory(struct tag *tag)
     size_t bytes;
 
     EBB_TRY(ebb_pieces_plan(tag, &bytes));
-    if (!donor)
+    /* To undo a swap, the donor needs new host memory for all that it has handed on. */
+    if (!donor || !ebb_stash_could_grow_to(&tag->stash, bytes))
         return ebb_stash_reserve(&tag->stash, bytes, bytes, NULL);
     EBB_TRY(ebb_stash_reserve(&tag->stash, bytes, ebb_runs_lead(tag), &donor->stash));
     donor->turn.is_donor = bytes && ebb_stash_has_holes(&tag->stash);

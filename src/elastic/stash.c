@@ -2,6 +2,7 @@
 
 #include "elastic/headroom.h"
 #include "elastic/prefault.h"
+#include "emulator/emulator.h"
 #include "pool/pool.h"
 
 #include <stdlib.h>
@@ -156,6 +157,12 @@ static ebb_status check_headroom(const struct stash *stash, size_t bytes)
                         "it needs %s of host memory, and this process has %s left", SIZE(bytes),
                         SIZE(room));
     return EBB_OK;
+}
+
+bool ebb_stash_could_grow_to(const struct stash *stash, size_t bytes)
+{
+    return sub_or_zero(bytes, stash->bytes) <=
+           (is_emulated(stash) ? ebb_emulator_host_room() : ebb_host_headroom(""));
 }
 
 static void begin_prefault(const struct stash *stash, size_t index, struct prefault *job)

@@ -47,6 +47,9 @@ size_t ebb_stash_spare(const struct stash *stash, size_t offset);
 
 bool ebb_stash_has_holes(const struct stash *stash);
 
+/* Whether the host has the room for that now. */
+bool ebb_stash_could_grow_to(const struct stash *stash, size_t bytes);
+
 /* The rest need a driver guard. Those that pin run wait hooks, so hold no lock. */
 
 /*

@@ -250,15 +250,15 @@ ebb_status ebb_runs_move_out(struct tag *tag)
     size_t vacated = 0;
 
     for (size_t next = 0; next < tag->run_count + STASH_LANES; next++) {
-        struct run *done = next >= STASH_LANES ? &tag->runs[next - STASH_LANES] : NULL;
-
-        if (done) {
-            EBB_TRY(ebb_stash_await(&tag->stash, lane_of(tag, done)));
-            done->saved = true;
+        if (next >= STASH_LANES) {
+            EBB_TRY(ebb_stash_await(&tag->stash, next % STASH_LANES));
+            tag->runs[next - STASH_LANES].saved = true;
         }
         if (next < tag->run_count)
             EBB_TRY(start_saving(tag, &tag->runs[next]));
-        if (done) {
+        if (next >= STASH_LANES) {
+            const struct run *done = &tag->runs[next - STASH_LANES];
+
             EBB_TRY(for_each_stretch(tag, done, evict));
             vacated += done->end - done->start;
         }

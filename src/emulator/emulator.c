@@ -289,6 +289,14 @@ enum emulated_machine ebb_emulator_machine(void)
     return machine;
 }
 
+size_t ebb_emulator_host_room(void)
+{
+    ebb_emu_lock();
+    size_t room = ebb_emu.config.host_capacity_bytes - ebb_emu.host_used_bytes;
+    ebb_emu_unlock();
+    return room;
+}
+
 struct emulator_census ebb_emulator_census(void)
 {
     ebb_emu_lock();

@@ -116,6 +116,9 @@ struct emulator_census {
 
 struct emulator_census ebb_emulator_census(void);
 
+/* What is left of host_capacity_bytes. */
+size_t ebb_emulator_host_room(void);
+
 /* How often `symbol` has been called; NULL counts all calls. */
 uint64_t ebb_emulator_calls(const char *symbol);
 

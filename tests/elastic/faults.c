@@ -251,7 +251,8 @@ static void large_swap(struct fault *fault)
     const size_t run = 128 * MIB;
     char *runs[2][RUNS];
 
-    restart(EMULATOR(), OPTIONS(.chunk_bytes = run, .limit_bytes = RUNS * run));
+    restart(EMULATOR(.host_capacity_bytes = 2 * RUNS * run + 256 * MIB),
+            OPTIONS(.chunk_bytes = run, .limit_bytes = RUNS * run));
     for (uint32_t i = 0; i < RUNS; i++)
         runs[0][i] = take_tagged("waking", run, i);
     RIG_OK(ebb_sleep(pool, "waking", 0));

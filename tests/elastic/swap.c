@@ -102,13 +102,13 @@ static char *take_painted(const char *tag, size_t bytes, uint64_t flags, uint32_
     return block;
 }
 
-Test(swap, two_tags_take_turns_on_a_host_that_could_not_hold_both)
+Test(swap, two_tags_that_take_turns_pin_little_anew)
 {
     const char *names[] = {"first", "second"};
     const size_t sizes[] = {3 * GIB, 3 * GIB - 200 * MIB};
     char *blocks[2];
 
-    restart(EMULATOR(.host_capacity_bytes = 4 * GIB + 256 * MIB), OPTIONS(.limit_bytes = 3 * GIB));
+    restart(EMULATOR(.host_capacity_bytes = 6 * GIB + 256 * MIB), OPTIONS(.limit_bytes = 3 * GIB));
     size_t pinned = ebb_emulator_census().host_allocations;
     blocks[0] = take_painted(names[0], sizes[0], 0, 0);
     assert_ok(ebb_sleep(pool, names[0], 0));
@@ -127,20 +127,20 @@ Test(swap, two_tags_take_turns_on_a_host_that_could_not_hold_both)
     assert_size(ebb_emulator_census().host_allocations, ==, pinned);
 }
 
-/* Nothing can wake until all of a contiguous block has been saved. */
+/* It would fit by handing host memory on, but could then not be undone. */
 Test(swap, a_host_that_is_short_refuses_it_before_anything_moves)
 {
-    restart(EMULATOR(.host_capacity_bytes = 3 * GIB), NULL);
+    restart(EMULATOR(.host_capacity_bytes = 3 * GIB + 512 * MIB), NULL);
     char *first = take_painted("first", 2 * GIB, 0, 0);
     assert_ok(ebb_sleep(pool, "first", 0));
-    char *whole = take_painted("whole", 2 * GIB, EBB_ALLOC_CONTIGUOUS, 10000);
+    char *second = take_painted("second", 2 * GIB, 0, 10000);
     uint64_t unmaps = stats().unmap_calls;
 
-    assert_fails(ebb_swap(pool, "whole", 0, "first", 0), EBB_ERR_HOST_MEMORY, "could pin only");
+    assert_fails(ebb_swap(pool, "second", 0, "first", 0), EBB_ERR_HOST_MEMORY, "could pin only");
     assert_size(stats().unmap_calls, ==, unmaps);
     assert_ok(ebb_wake(pool, "first", 0));
     expect_painted(stream_b, first, 2 * GIB, 0);
-    expect_painted(stream_b, whole, 2 * GIB, 10000);
+    expect_painted(stream_b, second, 2 * GIB, 10000);
 }
 
 Test(swap, host_memory_that_is_kept_or_viewed_is_not_handed_on)

@@ -307,7 +307,7 @@ Test(subheaps, a_miss_takes_their_idle_chunks_and_leaves_them_open)
             give(blocks[i], stream_a);
 }
 
-Test(subheaps, the_background_thread_closes_only_one_that_is_unused)
+Test(subheaps, the_background_thread_closes_only_one_that_is_unused_or_slow)
 {
     struct churner churner = {.stream = stream_a, .halvings = 8};
 
@@ -317,6 +317,13 @@ Test(subheaps, the_background_thread_closes_only_one_that_is_unused)
         assert_ok(ebb_pool_maintain(pool));
         assert_size(subheap_blocks(), ==, LIVE);
     }
+    assert_ok(ebb_pool_maintain(pool));
+    assert_size(subheap_blocks(), ==, 0);
+
+    warm_up(&churner);
+    assert_ok(ebb_pool_maintain(pool));
+    replace(&churner, 10);
+    rig_pass(MILLISECOND);
     assert_ok(ebb_pool_maintain(pool));
     assert_size(subheap_blocks(), ==, 0);
 }

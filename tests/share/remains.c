@@ -281,6 +281,7 @@ static void spinning(void)
     end_sending(&again), end_sending(&sending);
     release(block);
     RIG_CU(rig.driver->stream_destroy(other));
+    await_closed_links();
 }
 
 Test(remains, a_kernel_that_spins_for_the_importer_only_delays_it)

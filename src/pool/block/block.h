@@ -64,7 +64,7 @@ struct blocks {
     _Atomic(ebb_scope *) default_scope; /* outside regions; it must never end */
     struct stream *caches;              /* the streams that have had one */
     atomic_bool is_refilling;           /* a subheap; read without the lock */
-    bool refills_overlap;               /* they have, since the last drain or sweep */
+    bool refills_overlap;               /* they have, since the last drain, sweep or measure */
     struct list aliases;
     struct shared_table shared;
     struct list captures;

@@ -135,11 +135,9 @@ void ebb_caches_make_way(ebb_pool *pool, struct stream *stream)
 void ebb_caches_sweep(ebb_pool *pool)
 {
     pool->blocks.refills_overlap = false;
-    EACH_CACHE(stream, pool) {
-        if (stream->parked)
-            empty_slots(pool, stream, false);
+    ebb_caches_settle(pool);
+    EACH_CACHE(stream, pool)
         ebb_subheap_sweep(pool, stream);
-    }
 }
 
 bool ebb_caches_drain(ebb_pool *pool)

@@ -227,6 +227,7 @@ ebb_status ebb_measure_begin(ebb_pool *pool, ebb_measure **out)
         return ebb_fail_host();
 
     pool_lock(pool);
+    pool->blocks.refills_overlap = false;
     ebb_caches_settle(pool);
     LIST_EACH(ebb_measure, open, &ledger->measures, link)
         fold(&open->peaks, ledger);

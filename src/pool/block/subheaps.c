@@ -144,8 +144,9 @@ void ebb_subheap_sweep(ebb_pool *pool, struct stream *stream)
 
     if (!subheap)
         return;
-    ebb_subheap_settle(pool, stream, 0);
-    if (subheap->counted_takes == subheap->takes_at_sweep) {
+    if (!hit_rate_was_high(&stream->hit_rate, pool->blocks.ledger.now.allocations,
+                           pool_now(pool)) ||
+        subheap->counted_takes == subheap->takes_at_sweep) {
         ebb_subheap_close(pool, stream);
         return;
     }

@@ -41,7 +41,7 @@ void ebb_subheap_close(ebb_pool *pool, struct stream *stream);
  */
 void ebb_subheap_make_way(ebb_pool *pool, struct stream *stream, bool for_own_miss);
 
-/* For the background thread: the same, but it closes if it has served nothing since last time. */
+/* The same after a settling, but it closes if it is unused or the pool's requests have slowed. */
 void ebb_subheap_sweep(ebb_pool *pool, struct stream *stream);
 
 #endif

@@ -854,7 +854,7 @@ def test_graphs_give_their_memory_back_in_debug_mode():
 def test_a_failed_capture_does_not_keep_a_mem_pool_backed():
     run_python(
         """
-        import pytest, torch, ebballoc.torch
+        import time, pytest, torch, ebballoc.torch
         from pytorch.tools import empty
         ebballoc.torch.install()
         graph, pool = torch.cuda.CUDAGraph(), torch.cuda.MemPool()
@@ -868,8 +868,10 @@ def test_a_failed_capture_does_not_keep_a_mem_pool_backed():
                 graph.capture_end()
             with torch.cuda.use_mem_pool(pool):
                 empty(2**29)
-        torch.cuda.empty_cache()
-        assert torch.cuda.memory_reserved() < 2**29
+        deadline = time.monotonic() + 10  # the driver reports the graph's end in its own time
+        while torch.cuda.memory_reserved() >= 2**29:
+            assert time.monotonic() < deadline
+            torch.cuda.empty_cache()
         """,
         cwd=ROOT / "tests" / "python",
     )

@@ -279,7 +279,7 @@ void Device::relieve_for(ebb_pool *pool)
 
 void Device::relieve()
 {
-    usage_.retries++;
+    usage_.count_retry();
     // Another framework may hold a lock here that a holder of the GIL is waiting for.
     History::NoStacks no_stacks(!Cause::is_pytorch());
     for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
@@ -351,7 +351,7 @@ void Device::fail(const Block &block, const std::string &explanation)
     size_t allowed = bytes_of(fraction(), capacity_);
 
     std::ignore = ebb_pool_device_memory(heap_.pool, &free_bytes, &total_bytes);
-    usage_.failures++;
+    usage_.count_failure();
     history_.record(
         {TraceEntry::OOM, index_, free_bytes, block.size, block.stream.handle, block.pool_id()},
         block.context);

@@ -161,8 +161,8 @@ void Usage::copy_to(DeviceStats &stats)
     stats.allocation = stats.active = figures(kBlocks);
     stats.allocated_bytes = stats.active_bytes = figures(kBytes);
     stats.requested_bytes = figures(kRequested);
-    stats.num_alloc_retries = retries;
-    stats.num_ooms = failures;
+    stats.num_alloc_retries = retries_;
+    stats.num_ooms = failures_;
 }
 
 void Usage::reset_peaks()
@@ -184,7 +184,7 @@ void Usage::reset_totals()
 
     for (Quantity quantity : {kBlocks, kBytes, kRequested})
         at_reset_[quantity] = shards.sum(quantity);
-    retries = failures = 0;
+    retries_ = failures_ = 0;
 }
 
 } // namespace ebballoc

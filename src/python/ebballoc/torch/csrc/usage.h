@@ -56,8 +56,8 @@ public:
     void reset_peaks();
     void reset_totals();
 
-    std::atomic<int64_t> retries{0};
-    std::atomic<int64_t> failures{0};
+    void count_retry() { retries_++; }
+    void count_failure() { failures_++; }
 
 private:
     static constexpr size_t kRows = std::tuple_size_v<StatArray>;
@@ -120,6 +120,8 @@ private:
     static inline thread_local uint64_t thread_number_ = 0;
 
     std::array<Shard, kShards> shards_;
+    std::atomic<int64_t> retries_{0};
+    std::atomic<int64_t> failures_{0};
     std::atomic<unsigned> settlers_{0}; // that wait for the locks
     std::array<std::atomic<int64_t>, kRows> asleep_bytes_{};
 
