@@ -47,6 +47,7 @@ SECTIONS = {
     "spill": Section(script("spill.py"), 90, ("--steps=4",), JOBS[:2], takes_turns=True),
     "recording": Section(script("recording.py"), 60, (), JOBS, takes_turns=True),
     "sending": Section(script("sending.py"), 30, (), TORCH, takes_turns=True),
+    "steps": Section(script("steps.py"), 150, ("--repeats=3",), JOBS, takes_turns=True),
     "trimming": Section(script("trimming.py"), 60, (), JOBS, takes_turns=True),
     "torch": Section(
         script("torch_allocators.py", "--json={results}/torch.passes.json"),
