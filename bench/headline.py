@@ -24,14 +24,19 @@ def _others(table: Rows, column: int) -> str:
     return ", ".join(f"{name} {cell}" for name, cell in cells.items() if cell[0].isdigit())
 
 
-def _torch(warm: Rows, cold: Rows, *_: Rows) -> Iterator[tuple[str, str, str]]:
+def _torch(warm: Rows, *_: Rows) -> Iterator[tuple[str, str, str]]:
     if _MEAN in warm:
-        _need, ours, *others, time = warm[_MEAN]
+        _need, ours, *others, _time = warm[_MEAN]
         held = ", ".join(map(" ".join, zip(warm[""][2:], others, strict=False)))
         yield "Memory held over memory needed, mean of four PyTorch jobs", ours, held
-        yield "Their time once warm", time, "default 1"
-    if times := [cells[-1] for name, cells in cold.items() if name and cells[-1]]:
-        yield "Time from an empty cache, worst PyTorch job", max(times, key=float), "default 1"
+
+
+def _steps(times: Rows) -> Iterator[tuple[str, str, str]]:
+    warm, cold = (times[""].index(f"{state}, over default") for state in ("warm", "cold"))
+    if _MEAN in times:
+        yield "Their time once warm", times[_MEAN][warm], "default 1"
+    worst = max((cells[cold] for name, cells in times.items() if name), key=float)
+    yield "Time from an empty cache, worst PyTorch job", worst, "default 1"
 
 
 def _pairs(times: Rows) -> Iterator[tuple[str, str, str]]:
@@ -46,7 +51,7 @@ def _cold(times: Rows) -> Iterator[tuple[str, str, str]]:
 
 def table(page: str) -> str:
     rows = []
-    for name, lines in ("torch", _torch), ("pairs", _pairs), ("cold", _cold):
+    for name, lines in ("torch", _torch), ("steps", _steps), ("pairs", _pairs), ("cold", _cold):
         region = page.partition(f"<!-- begin {name} -->")[2].partition("<!-- end ")[0]
         card = re.findall(r"^\*(?:NVIDIA )?(.+?)(?:[,.]| \d+GB)", region, re.MULTILINE)[-1]
         rows += [(*line, card) for line in lines(*_tables(region))]

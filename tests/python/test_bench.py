@@ -97,6 +97,20 @@ def test_bad_requests_are_refused(pages, results):
     assert page.read_text() == damaged
 
 
+def test_the_readme_takes_its_times_from_the_alternate_steps(pages, results):
+    rows = [
+        "| our time | warm, over default | warm, over old | cold, over default | cold, over old |",
+        "|---|---|---|---|---|",
+        "| generate | 1.1 (1.0 to 1.2) | 7.0 | 1.5 | 8.0 |",
+        "| *geometric mean of these four* | 1.25 | 7.0 | 1.4 | 8.0 |",
+    ]
+    save(results, "steps", "\n".join([*rows, ""]))
+    run_bench(pages, results, "--render-only")
+    short = regions(pages / "README.md")["headline"]
+    assert "once warm | 1.25 | default 1 | A card |" in short
+    assert "worst PyTorch job | 1.5 | default 1 | A card |" in short
+
+
 def test_pytorch_passes_become_tables_and_a_chart(pages, results):
     def passes(need, held, seconds):
         cold = {"need": need * GIB, "held": need * GIB, "seconds": 99}
@@ -128,7 +142,6 @@ def test_pytorch_passes_become_tables_and_a_chart(pages, results):
     assert "| serving | 10,240 | 1.100 |" in full
     short = regions(pages / "README.md")["headline"]
     assert "four PyTorch jobs | 2.000 | default 4.000 | A card |" in short
-    assert "once warm | 1.250 | default 1 | A card |" in short
     assert "| 200 (100 to 600) |" in full
     assert (pages / "docs/held.png").read_bytes().startswith(b"\x89PNG")
 
