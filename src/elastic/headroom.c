@@ -65,7 +65,7 @@ static size_t group_headroom(const struct hierarchy *kind, const char *folder)
     size_t used = read_number(folder, kind->usage, "", 0);
     for (size_t i = 0; i < COUNT_OF(kind->cached); i++)
         used -= min_size(used, read_number(folder, "memory.stat", kind->cached[i], 0));
-    return limit - min_size(limit, used);
+    return sub_or_zero(limit, used);
 }
 
 /* Every ancestor's limit applies. A container may show only the top of the path. */

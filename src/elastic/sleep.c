@@ -180,7 +180,7 @@ static ebb_status check_room(const struct change *change, ebb_pool *pool, size_t
     }
     EACH_CHANGING(tag, &change->out)
         vacated += tag->pool == pool ? ebb_runs_bytes(tag) : 0;
-    *wanted = info.asleep_bytes - min_size(info.asleep_bytes, vacated);
+    *wanted = sub_or_zero(info.asleep_bytes, vacated);
     pool_lock_slow(pool);
     ebb_status status = ebb_chunk_budget(pool, &budget);
     if (status == EBB_OK && *wanted > budget && ebb_chunk_try_beyond_budget(pool, *wanted))

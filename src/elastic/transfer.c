@@ -225,7 +225,7 @@ size_t ebb_runs_lead(const struct tag *tag)
         size_t end = ebb_pieces_end(tag, tag->runs[next].end);
         size_t spare = ebb_stash_spare(&donor->stash, unused_after(donor, passed));
 
-        lead = max_size(lead, end - min_size(end, spare));
+        lead = max_size(lead, sub_or_zero(end, spare));
         if (next >= STASH_LANES)
             vacated += tag->runs[next - STASH_LANES].end - tag->runs[next - STASH_LANES].start;
         while (passed < donor->run_count && passes(&donor->runs[passed], &vacated))

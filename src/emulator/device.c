@@ -230,7 +230,7 @@ cu_result ebb_emu_memory_info(size_t *free_bytes, size_t *total_bytes)
     size_t page_cache = ebb_emu.config.machine == MACHINE_INTEGRATED ? capacity / 8 * 7 : 0;
     size_t used = context->used_bytes + ebb_emu_card_others_bytes(context->device);
     if (free_bytes)
-        *free_bytes = capacity - min_size(capacity, used + page_cache);
+        *free_bytes = sub_or_zero(capacity, used + page_cache);
     if (total_bytes)
         *total_bytes = capacity;
     return CU_OK;

@@ -99,8 +99,7 @@ static uint64_t work_in_background(void *unused)
     }
     uint64_t deadline = worker.wakes_ns = worker_deadline();
     ebb_emu_unlock();
-    return deadline == EBB_NEVER ? BACKGROUND_UNTIL_WOKEN
-                                 : deadline - min_size(deadline, ebb_clock_now());
+    return deadline == EBB_NEVER ? BACKGROUND_UNTIL_WOKEN : sub_or_zero(deadline, ebb_clock_now());
 }
 
 void ebb_emu_wake_worker(void)

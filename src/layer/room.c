@@ -76,8 +76,8 @@ static struct room room_of(int device)
                                                 ? options.limit_bytes
                                                 : EBB_NO_LIMIT};
     /* Frameworks add the idle memory to the driver's figure. Others expect a free to raise it. */
-    size_t on_device = stats.live_bytes - min_size(stats.live_bytes, stats.host_bytes);
-    size_t idle = stats.held_bytes - min_size(stats.held_bytes, on_device);
+    size_t on_device = sub_or_zero(stats.live_bytes, stats.host_bytes);
+    size_t idle = sub_or_zero(stats.held_bytes, on_device);
     return (struct room){stats.limit_bytes, stats.held_bytes,
                          ebb_malloc_has_pool_alone(pool) ? idle : 0};
 }
@@ -92,7 +92,7 @@ cu_result ebb_layer_cuMemGetInfo_v2(const void *caller, size_t *free_bytes, size
     pthread_rwlock_rdlock(&ebb_layer.pools);
     struct room room = room_of(ebb_layer_device());
     pthread_rwlock_unlock(&ebb_layer.pools);
-    size_t under_limit = room.limit_bytes - min_size(room.limit_bytes, room.held_bytes);
+    size_t under_limit = sub_or_zero(room.limit_bytes, room.held_bytes);
     if (free_bytes)
         *free_bytes = min_size(*free_bytes, under_limit) + room.idle_bytes;
     if (total_bytes)

@@ -58,7 +58,7 @@ static size_t excess(const ebb_pool *pool, size_t budget, size_t extra)
     size_t wanted = history->peak_bytes + history->peak_bytes / WASTE +
                     2 * pool->config.chunk_bytes + history->waste_bytes + extra;
 
-    return wanted - min_size(wanted, pool->backing.held_bytes + budget + now->asleep_bytes);
+    return sub_or_zero(wanted, pool->backing.held_bytes + budget + now->asleep_bytes);
 }
 
 static void learn_from_spill(ebb_pool *pool, size_t budget, size_t on_host)

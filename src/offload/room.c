@@ -35,7 +35,7 @@ static ebb_status find_host_room(struct move *move)
     pool_unlock_slow(pool);
     if (move->is_optional)
         shorten_to(move, spill_left);
-    size_t fresh = move_bytes(move) - min_size(move_bytes(move), reserve);
+    size_t fresh = sub_or_zero(move_bytes(move), reserve);
     size_t room = fresh && strcmp(pool->device.driver->name, "emulated") != 0
                       ? ebb_host_headroom("")
                       : SIZE_MAX;

@@ -125,7 +125,7 @@ static inline size_t pool_spill_left(const ebb_pool *pool)
 {
     size_t used = pool->backing.host_bytes - pool->backing.reserve_bytes;
 
-    return pool->config.spill_bytes - min_size(pool->config.spill_bytes, used);
+    return sub_or_zero(pool->config.spill_bytes, used);
 }
 
 static inline ebb_status pool_enter_driver(ebb_pool *pool, struct driver_guard *guard)

@@ -61,7 +61,7 @@ static void read_outbox(const ebb_team *team, size_t from, struct done_windows *
 
 void ebb_notices_take(ebb_team *team, struct done_windows *out)
 {
-    read_outbox(team, team->outbox_count - min_size(team->outbox_count, MAX_DONE_WINDOWS), out);
+    read_outbox(team, sub_or_zero(team->outbox_count, MAX_DONE_WINDOWS), out);
     team->outbox_count -= out->count;
 }
 

@@ -261,20 +261,23 @@ Test(subheaps, their_idle_memory_goes_back_in_time)
     assert_size(stats().held_bytes, ==, 0);
 }
 
+/* Leaves so many MiB free among the addresses for small blocks. */
+static void leave_free(char **blocks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = take(MIB, stream_a);
+    for (size_t i = 0; i < count; i++)
+        give(blocks[i], stream_a);
+}
+
 Test(subheaps, the_pool_does_not_grow_beside_a_roomy_one)
 {
     struct churner churner = {.stream = stream_a};
     char *blocks[64];
 
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = take(MIB, stream_a);
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        give(blocks[i], stream_a);
+    leave_free(blocks, COUNT_OF(blocks));
     warm_up(&churner);
-    for (size_t i = 0; i < 48; i++)
-        blocks[i] = take(MIB, stream_a);
-    for (size_t i = 0; i < 48; i++)
-        give(blocks[i], stream_a);
+    leave_free(blocks, 48);
     assert_size(subheap_blocks(), ==, LIVE);
     rig_sync(stream_a);
     size_t held = stats().held_bytes;
@@ -287,10 +290,7 @@ Test(subheaps, a_miss_takes_their_idle_chunks_and_leaves_them_open)
     struct churner churner = {.stream = stream_a, .halvings = 8};
     char *blocks[96];
 
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = take(MIB, stream_a);
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        give(blocks[i], stream_a);
+    leave_free(blocks, COUNT_OF(blocks));
     warm_up(&churner);
     for (size_t i = 0; i < COUNT_OF(blocks) - 2; i++)
         blocks[i] = take(MIB, stream_a);
@@ -349,10 +349,7 @@ Test(subheaps, a_late_free_does_not_hold_up_what_was_freed_earlier)
 
     reopen(OPTIONS(.limit_bytes = 420 * MIB));
     assert_ok(ebb_stream_declare_long_lived(pool, stream_a));
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = take(MIB, stream_a);
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        give(blocks[i], stream_a);
+    leave_free(blocks, COUNT_OF(blocks));
     warm_up(&churner);
     for (size_t i = 0; i < 390; i++)
         blocks[i] = take(MIB, stream_a);

@@ -102,7 +102,7 @@ size_t ebb_chunk_ceiling(const ebb_pool *pool)
 {
     size_t most = min_size(pool->backing.limit_bytes, pool->device.total_bytes);
 
-    return most - min_size(most, pool->backing.held_bytes);
+    return sub_or_zero(most, pool->backing.held_bytes);
 }
 
 ebb_status ebb_chunk_budget(ebb_pool *pool, size_t *out)

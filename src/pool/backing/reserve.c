@@ -30,7 +30,7 @@ ebb_status ebb_reserve_take(ebb_pool *pool, size_t bytes, struct chunk **out)
             return EBB_OK;
         }
     }
-    size_t kept = pool->backing.reserve_bytes - min_size(pool->backing.reserve_bytes, bytes);
+    size_t kept = sub_or_zero(pool->backing.reserve_bytes, bytes);
     LIST_EACH(struct chunk, chunk, &pool->backing.reserve, link)
         if (pool->backing.reserve_bytes > kept)
             EBB_TRY(ebb_chunk_release(pool, take(pool, chunk)));

@@ -340,7 +340,7 @@ static size_t usable_beside(const ebb_owner *owner, size_t taken)
     for (size_t i = 0; i < ledger->now.owner_count; i++)
         if (i != owner->index)
             taken += owner_awake_bytes(ledger->owners[i]) + ledger->owners[i]->growing_bytes;
-    return max_size(held - min_size(held, taken), owner_awake_bytes(owner));
+    return max_size(sub_or_zero(held, taken), owner_awake_bytes(owner));
 }
 
 ebb_status ebb_owner_usable_bytes(ebb_owner *owner, size_t *out)

@@ -17,7 +17,7 @@ static inline size_t quota_live_limit(const struct quota *quota)
 {
     size_t foreign = quota->inside_bytes + quota->outside_bytes;
 
-    return quota->is_set ? quota->bytes - min_size(quota->bytes, foreign) : EBB_NO_LIMIT;
+    return quota->is_set ? sub_or_zero(quota->bytes, foreign) : EBB_NO_LIMIT;
 }
 
 /* A pool's limit is never 0. */
@@ -25,7 +25,7 @@ static inline size_t quota_held_limit(const struct quota *quota)
 {
     if (!quota->bounds_held)
         return EBB_NO_LIMIT;
-    return max_size(quota->bytes - min_size(quota->bytes, quota->outside_bytes), 1);
+    return max_size(sub_or_zero(quota->bytes, quota->outside_bytes), 1);
 }
 
 #endif

@@ -13,7 +13,7 @@ static size_t allowance_of(const struct request *request)
     const struct counts *now = &pool->blocks.ledger.now;
     size_t need = max_size(pool->blocks.ledger.recent_need, now->live_bytes + request->bytes);
 
-    return ebb_pacing_allowance(need - min_size(need, now->asleep_bytes), pool->backing.held_bytes,
+    return ebb_pacing_allowance(sub_or_zero(need, now->asleep_bytes), pool->backing.held_bytes,
                                 pool->device.total_bytes);
 }
 

@@ -57,7 +57,7 @@ static size_t expected_of(const struct demand_period *period, size_t live, uint6
 {
     if (at_ns >= period->expected_until_ns)
         return 0;
-    return min_size(period->repeated, period->high - min_size(period->high, live));
+    return min_size(period->repeated, sub_or_zero(period->high, live));
 }
 
 size_t ebb_demand_expected(const struct demand *demand, size_t live, uint64_t now_ns,
@@ -73,7 +73,7 @@ size_t ebb_demand_expected(const struct demand *demand, size_t live, uint64_t no
 
 static void lower(struct demand_period *period, size_t level)
 {
-    size_t excess = period->high - min_size(period->high, level);
+    size_t excess = sub_or_zero(period->high, level);
 
     period->high -= excess;
     period->low = min_size(period->low, level);

@@ -15,7 +15,7 @@ static bool is_loading(size_t span, bool is_recycling)
 static bool has_room_to_waste(const struct huge_chunks *huge, const struct huge_miss *miss)
 {
     size_t room = miss->held_bytes + miss->budget_bytes;
-    size_t spare = room - min_size(room, miss->need_bytes);
+    size_t spare = sub_or_zero(room, miss->need_bytes);
 
     return miss->held_bytes + miss->span >= ROUNDING_FROM_CHUNKS * huge->bytes &&
            huge->regrown_bytes + miss->span <= SHARED_PER_SPARE_BYTE * spare;

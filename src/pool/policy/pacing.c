@@ -5,7 +5,7 @@ size_t ebb_pacing_allowance(size_t need_bytes, size_t held_bytes, size_t card_by
     size_t ceiling =
         need_bytes + max_size(need_bytes / FRACTION_OF_NEED, card_bytes / FRACTION_OF_CARD);
 
-    return ceiling - min_size(ceiling, held_bytes);
+    return sub_or_zero(ceiling, held_bytes);
 }
 
 void ebb_pacing_note_stream(struct pacing *pacing, struct queued_work work)

@@ -50,8 +50,8 @@ ebb_status ebb_await_unmaps(ebb_pool *pool, uint64_t timeout_ns);
 /* ---- segments.c; needs no lock, and no driver guard may be open ---- */
 
 /* NULL if the source, or the quota that it is charged to, has no room. */
-void *ebb_segment_acquire(ebb_pool *pool, size_t bytes, const struct stream_call *call);
-void ebb_segment_release(ebb_pool *pool, void *base, size_t bytes);
+void *ebb_source_acquire(ebb_pool *pool, size_t bytes, const struct stream_call *call);
+void ebb_source_release(ebb_pool *pool, void *base, size_t bytes);
 
 /* Gives retired acquisitions whose fences have passed back to the source. */
 void ebb_source_reap(ebb_pool *pool);

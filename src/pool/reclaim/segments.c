@@ -1,7 +1,7 @@
 /* What a pool takes from its source and gives back, and the quota that this is charged to. */
 #include "pool/pool.h"
 
-void *ebb_segment_acquire(ebb_pool *pool, size_t bytes, const struct stream_call *call)
+void *ebb_source_acquire(ebb_pool *pool, size_t bytes, const struct stream_call *call)
 {
     const ebb_source *source = &pool->config.source;
 
@@ -16,7 +16,7 @@ void *ebb_segment_acquire(ebb_pool *pool, size_t bytes, const struct stream_call
     return base;
 }
 
-void ebb_segment_release(ebb_pool *pool, void *base, size_t bytes)
+void ebb_source_release(ebb_pool *pool, void *base, size_t bytes)
 {
     const ebb_source *source = &pool->config.source;
 
@@ -46,6 +46,6 @@ void ebb_source_reap(ebb_pool *pool)
         pool_unlock_both(pool);
         if (!bytes)
             return;
-        ebb_segment_release(pool, (void *)base, bytes);
+        ebb_source_release(pool, (void *)base, bytes);
     }
 }

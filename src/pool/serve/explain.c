@@ -127,7 +127,7 @@ ebb_status ebb_request_explain(const struct request *request, enum attempt outco
         ebb_append_error(" The card has %s free of %s; %s is used outside the pool, by contexts, "
                          "libraries and other processes.%s",
                          SIZE(card_free), SIZE(card_total),
-                         SIZE(used - min_size(used, pool->backing.held_bytes)), neighbours);
+                         SIZE(sub_or_zero(used, pool->backing.held_bytes)), neighbours);
     }
     pool_unlock(pool);
     if (timed_out)

@@ -49,8 +49,8 @@ static bool card_has_more(const struct request *request)
         return false;
     pool_lock_both(pool);
     size_t need = now->live_bytes + request->bytes;
-    size_t lacking = need - min_size(need, pool->backing.held_bytes + pool->backing.host_bytes +
-                                               now->asleep_bytes);
+    size_t lacking =
+        sub_or_zero(need, pool->backing.held_bytes + pool->backing.host_bytes + now->asleep_bytes);
     pool_unlock(pool);
     bool has_more = ebb_chunk_budget(pool, &budget) == EBB_OK &&
                     budget < request->span + 2 * pool->config.chunk_bytes &&

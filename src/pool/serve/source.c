@@ -48,7 +48,7 @@ static enum attempt acquire(struct request *request, size_t bytes, bool *misalig
     pool_lock(pool);
     bool fits = has_room(pool, bytes);
     pool_unlock(pool);
-    void *memory = fits ? ebb_segment_acquire(pool, bytes, &request->call) : NULL;
+    void *memory = fits ? ebb_source_acquire(pool, bytes, &request->call) : NULL;
     if (!memory)
         return ATTEMPT_NO_ROOM;
     uintptr_t base = (uintptr_t)memory;
@@ -65,7 +65,7 @@ static enum attempt acquire(struct request *request, size_t bytes, bool *misalig
         adopted ? ebb_request_hit(request, request->kind, true) : ATTEMPT_NO_ROOM;
     pool_unlock_both(pool);
     if (!adopted)
-        ebb_segment_release(pool, memory, bytes);
+        ebb_source_release(pool, memory, bytes);
     OR_FAIL(request, status);
     return outcome;
 }

@@ -48,7 +48,7 @@ struct PrivatePool {
 
 // The pool keeps each block's size and stream. That is all there is to a *plain* block: one in the
 // general pool, on one of PyTorch's own streams, and with no stack recorded. Any other has one of
-// these as its user_data. Only its free deletes that, under the device's lock.
+// these as its user_data. It is read under the device's lock, and its free deletes it.
 struct Block {
     size_t requested = 0;
     size_t size = 0; // rounded
