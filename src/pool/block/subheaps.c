@@ -50,8 +50,11 @@ void ebb_subheap_charge(ebb_pool *pool, struct subheap *subheap, size_t slack)
     subheap->refills++;
     if (subheap->live_bytes <= subheap->counted_bytes)
         return;
-    ebb_ledger_add(pool, subheap->owner, subheap->live_bytes + slack - subheap->counted_bytes);
-    subheap->counted_bytes = subheap->live_bytes + slack;
+    /* Need must stay within the sum of the streams' own peaks. */
+    subheap->peak_bytes = max_size(subheap->peak_bytes, subheap->live_bytes);
+    size_t counted = min_size(subheap->live_bytes + slack, subheap->peak_bytes);
+    ebb_ledger_add(pool, subheap->owner, counted - subheap->counted_bytes);
+    subheap->counted_bytes = counted;
 }
 
 static void settle(ebb_pool *pool, struct subheap *subheap, size_t slack)

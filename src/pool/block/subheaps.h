@@ -25,7 +25,7 @@ static inline size_t subheap_slack(const ebb_pool *pool)
 struct subheap *ebb_subheap_for(ebb_pool *pool, struct stream *stream, ebb_owner *owner,
                                 size_t alignment);
 
-/* Makes the ledger count what it has taken, and `slack` more. Needs the stream's `lock` too. */
+/* Makes the ledger count what it has taken, and up to `slack`. Needs the stream's `lock` too. */
 void ebb_subheap_charge(ebb_pool *pool, struct subheap *subheap, size_t slack);
 
 /* Leaves at most `slack` bytes counted that are not live. */

@@ -25,6 +25,7 @@ struct subheap {
 
     /* These need the pool's `lock` too in order to change. */
     size_t counted_bytes; /* by the ledger; never less than live_bytes */
+    size_t peak_bytes;    /* of live_bytes; never less than counted_bytes */
     size_t counted_blocks;
     uint64_t counted_takes;
     uint64_t refills;
