@@ -178,6 +178,22 @@ def test_peaks_are_exact_whichever_threads_allocate_and_free():
             assert stats[f"{name}.peak"] - base[f"{name}.current"] == peaks[name]
 
 
+def test_threads_that_race_do_not_raise_the_peak_above_what_was_live():
+    threads, size = 4, 64 * 1024
+
+    def churn():
+        for _ in range(3000):
+            empty(size)
+
+    torch.cuda.reset_peak_memory_stats()
+    base = torch.cuda.memory_allocated()
+    empty(threads * size)  # whose room this thread then has to give up
+    with ThreadPoolExecutor(threads) as workers:
+        for future in [workers.submit(churn) for _ in range(threads)]:
+            future.result()
+    assert torch.cuda.max_memory_allocated() == base + threads * size
+
+
 def test_peak_of_reserved_needs_no_polling():
     torch.cuda.reset_peak_memory_stats()
     empty(GIB)

@@ -48,14 +48,6 @@ public:
         });
     }
 
-    int64_t slack(Quantity quantity, size_t row) const
-    {
-        int64_t slack = 0;
-        for (const Shard &shard : *this)
-            slack += slack_of(shard, quantity, row);
-        return slack;
-    }
-
     // Each keeps its slack if there is room for all, and those that have allocated lately share the
     // rest. With sleeping bytes the room can be negative, and then none may allocate unseen until
     // it has freed that much itself.
@@ -65,7 +57,9 @@ public:
             return shard.added_blocks() != shard.settled_blocks;
         };
         int64_t active = std::count_if(begin_, end_, is_active);
-        int64_t all_slack = slack(quantity, row);
+        int64_t all_slack = 0;
+        for (const Shard &shard : *this)
+            all_slack += slack_of(shard, quantity, row);
         bool keeps_slack = all_slack <= room;
 
         room -= keeps_slack ? all_slack : 0;
@@ -105,9 +99,7 @@ int64_t Usage::awake(Quantity quantity, const Tally &sum, size_t row) const
 
 void Usage::settle()
 {
-    settlers_++;
     AllShards shards(*this);
-    bool is_racing = --settlers_ > 0;
 
     for (Quantity quantity : {kBlocks, kBytes, kRequested}) {
         Tally sum = shards.sum(quantity);
@@ -115,8 +107,7 @@ void Usage::settle()
             if (!shards.is_over_ceiling(quantity, row))
                 continue;
             int64_t &peak = peaks_[quantity][row];
-            int64_t slack = is_racing ? shards.slack(quantity, row) : 0;
-            peak = std::max(peak, awake(quantity, sum, row) + slack);
+            peak = std::max(peak, awake(quantity, sum, row));
             shards.deal_out(quantity, row, peak - sum.current(row));
         }
     }

@@ -3,8 +3,7 @@
 // Each thread counts in a shard of its own, and yet the peaks are exact. A shard has a *ceiling*
 // for each figure, and the ceilings add up to no more than its peak. So only an allocation that
 // passes a ceiling can set a peak. That one *settles*: it sums the shards, and deals out what is
-// left under the peak. Threads that race near the peak would take each other's room at every call.
-// So where two settle at the same moment, each keeps a little *slack*, and the peak counts that.
+// left under the peak. Each shard keeps a little of its room, its *slack*, if the peak allows.
 #pragma once
 
 #include "heap.h"
@@ -122,7 +121,6 @@ private:
     std::array<Shard, kShards> shards_;
     std::atomic<int64_t> retries_{0};
     std::atomic<int64_t> failures_{0};
-    std::atomic<unsigned> settlers_{0}; // that wait for the locks
     std::array<std::atomic<int64_t>, kRows> asleep_bytes_{};
 
     // These need the first shard's lock.
