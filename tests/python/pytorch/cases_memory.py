@@ -1,5 +1,6 @@
 """Allocation, running out, statistics, snapshots and history."""
 
+import ctypes
 import os
 import pickle
 import random
@@ -12,6 +13,7 @@ from torch.cuda import _memory_viz
 
 import ebballoc
 from ebballoc import _native
+from ebballoc.torch import _build
 from pytorch.tools import (
     allow,
     card_bytes,
@@ -22,7 +24,7 @@ from pytorch.tools import (
     since,
     stall,
 )
-from support import GIB, MIB
+from support import GIB, MIB, ROOT
 
 
 def test_tensors_come_from_the_pool():
@@ -192,6 +194,21 @@ def test_threads_that_race_do_not_raise_the_peak_above_what_was_live():
         for future in [workers.submit(churn) for _ in range(threads)]:
             future.result()
     assert torch.cuda.max_memory_allocated() == base + threads * size
+
+
+@pytest.mark.parametrize("threads", [2, 5, 20])
+def test_the_peak_of_native_threads_that_race_is_one_that_was_live(threads):
+    source = ROOT / "tests/python/native/racing_threads.cpp"
+    race = _build.load("race", [source], libraries=["c10", "c10_cuda"]).race
+    bounds = (ctypes.c_int64 * 2)()
+
+    for seed in range(20):
+        torch.cuda.reset_peak_memory_stats()
+        base = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        race(seed, threads, bounds)
+        stats = torch.cuda.memory_stats()
+        assert bounds[0] <= stats["requested_bytes.all.peak"] - base <= bounds[1]
+        assert stats["requested_bytes.all.current"] == base
 
 
 def test_peak_of_reserved_needs_no_polling():

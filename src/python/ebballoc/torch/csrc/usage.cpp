@@ -1,20 +1,17 @@
 #include "usage.h"
 
-#include <algorithm>
-
 namespace ebballoc
 {
 
-// Holds the locks of the shards that are in use. One that comes into use meanwhile has ceilings of
-// zero, and so waits here before its first allocation returns.
+// Holds the locks of the shards that are in use. One that comes into use later has ceilings of
+// zero, and so cannot raise a sum unseen.
 class Usage::AllShards
 {
 public:
-    explicit AllShards(Usage &usage) : begin_(usage.shards_.data())
+    explicit AllShards(Usage &usage) : begin_(usage.shards_.data()), end_(begin_)
     {
-        begin_->lock.lock();
-        end_ = begin_ + std::clamp<uint64_t>(thread_count_, 1, kShards);
-        std::for_each(begin_ + 1, end_, [](Shard &shard) { shard.lock.lock(); });
+        while (end_ != begin_ + shards_in_use())
+            (end_++)->lock.lock();
     }
 
     AllShards(const AllShards &) = delete;
@@ -41,48 +38,17 @@ public:
         return sum;
     }
 
-    bool is_over_ceiling(Quantity quantity, size_t row) const
+    // Leaves no shard any room. With sleeping bytes the room under the peak can be negative, and
+    // then none may allocate unseen until it has freed that much itself.
+    void lower_ceilings(Quantity quantity, size_t row, int64_t room) const
     {
-        return std::any_of(begin_, end_, [&](const Shard &shard) {
-            return shard.tallies[quantity].current(row) > shard.tallies[quantity].ceiling[row];
-        });
-    }
-
-    // Each keeps its slack if there is room for all, and those that have allocated lately share the
-    // rest. With sleeping bytes the room can be negative, and then none may allocate unseen until
-    // it has freed that much itself.
-    void deal_out(Quantity quantity, size_t row, int64_t room) const
-    {
-        auto is_active = [](const Shard &shard) {
-            return shard.added_blocks() != shard.settled_blocks;
-        };
-        int64_t active = std::count_if(begin_, end_, is_active);
-        int64_t all_slack = 0;
-        for (const Shard &shard : *this)
-            all_slack += slack_of(shard, quantity, row);
-        bool keeps_slack = all_slack <= room;
-
-        room -= keeps_slack ? all_slack : 0;
         for (Shard &shard : *this) {
             Tally &tally = shard.tallies[quantity];
-            int64_t part = std::min<int64_t>(room, 0);
-            if (room > 0 && is_active(shard)) {
-                part = room / active--;
-                room -= part;
-            }
-            part += keeps_slack ? slack_of(shard, quantity, row) : 0;
-            tally.ceiling[row] = tally.current(row) + part;
+            tally.ceiling[row] = tally.current(row) + std::min<int64_t>(room, 0);
         }
     }
 
 private:
-    static int64_t slack_of(const Shard &shard, Quantity quantity, size_t row)
-    {
-        const Tally &tally = shard.tallies[quantity];
-        return std::clamp<int64_t>(tally.ceiling[row] - tally.current(row), 0,
-                                   quantity == kBlocks ? kSlackBlocks : kSlackBytes);
-    }
-
     Shard *begin_;
     Shard *end_;
 };
@@ -97,22 +63,60 @@ int64_t Usage::awake(Quantity quantity, const Tally &sum, size_t row) const
     return row == kAll ? of(kSmall) + of(kLarge) : of(row);
 }
 
-void Usage::settle()
+// Takes what it lacks, and a quarter of the lender's other room. False if it still lacks some.
+bool Usage::Shard::borrow(Shard &lender, size_t kind)
+{
+    std::lock_guard first(std::min(this, &lender)->lock);
+    std::lock_guard second(std::max(this, &lender)->lock);
+    bool fits = true;
+
+    for (Quantity quantity : {kBlocks, kBytes, kRequested}) {
+        for (size_t row : {kind, kAll}) {
+            int64_t lack = -tallies[quantity].room(row);
+            if (lack <= 0)
+                continue;
+            int64_t spare = std::max<int64_t>(lender.tallies[quantity].room(row), 0);
+            int64_t loan = std::min(spare, lack + (spare - lack) / 4);
+            lender.tallies[quantity].ceiling[row] -= loan;
+            tallies[quantity].ceiling[row] += loan;
+            fits &= loan >= lack;
+        }
+    }
+    return fits;
+}
+
+// Asks the last lender first: threads that have ended, or that only allocate, have no room.
+void Usage::find_room(Shard &own, size_t kind)
+{
+    size_t count = shards_in_use();
+    size_t first = own.last_lender.load(std::memory_order_relaxed);
+
+    for (size_t step = 0; step < count; step++) {
+        size_t index = (first + step) % count;
+        if (&shards_[index] != &own && own.borrow(shards_[index], kind)) {
+            own.last_lender.store(index, std::memory_order_relaxed);
+            return;
+        }
+    }
+    settle(own, kind);
+}
+
+void Usage::settle(Shard &own, size_t kind)
 {
     AllShards shards(*this);
 
     for (Quantity quantity : {kBlocks, kBytes, kRequested}) {
         Tally sum = shards.sum(quantity);
-        for (size_t row : {kAll, kSmall, kLarge}) {
-            if (!shards.is_over_ceiling(quantity, row))
+        for (size_t row : {kind, kAll}) {
+            if (own.tallies[quantity].room(row) >= 0)
                 continue;
             int64_t &peak = peaks_[quantity][row];
             peak = std::max(peak, awake(quantity, sum, row));
-            shards.deal_out(quantity, row, peak - sum.current(row));
+            int64_t room = peak - sum.current(row);
+            shards.lower_ceilings(quantity, row, room);
+            own.tallies[quantity].ceiling[row] += std::max<int64_t>(room, 0);
         }
     }
-    for (Shard &shard : shards)
-        shard.settled_blocks = shard.added_blocks();
 }
 
 size_t Usage::bytes()
@@ -164,7 +168,7 @@ void Usage::reset_peaks()
         Tally sum = shards.sum(quantity);
         for (size_t row : {kAll, kSmall, kLarge}) {
             peaks_[quantity][row] = awake(quantity, sum, row);
-            shards.deal_out(quantity, row, peaks_[quantity][row] - sum.current(row));
+            shards.lower_ceilings(quantity, row, peaks_[quantity][row] - sum.current(row));
         }
     }
 }

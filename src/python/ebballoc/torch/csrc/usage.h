@@ -1,14 +1,15 @@
 // PyTorch's live blocks on one device: their count, their bytes and their requested bytes.
 //
 // Each thread counts in a shard of its own, and yet the peaks are exact. A shard has a *ceiling*
-// for each figure, and the ceilings add up to no more than its peak. So only an allocation that
-// passes a ceiling can set a peak. That one *settles*: it sums the shards, and deals out what is
-// left under the peak. Each shard keeps a little of its room, its *slack*, if the peak allows.
+// for each figure, and the ceilings add up to no more than its peak. An allocation that passes a
+// ceiling borrows room from the other shards, one at a time. Only if they have too little can it
+// have set a peak. Then it *settles*: it stops all shards, and sums them.
 #pragma once
 
 #include "heap.h"
 #include "lock.h"
 
+#include <algorithm>
 #include <mutex>
 
 namespace ebballoc
@@ -32,7 +33,7 @@ public:
         fits &= shard.tallies[kRequested].add(kind, requested);
         lock.unlock();
         if (C10_UNLIKELY(!fits))
-            settle();
+            find_room(shard, kind);
     }
 
     void remove(size_t requested, size_t size)
@@ -61,8 +62,6 @@ public:
 private:
     static constexpr size_t kRows = std::tuple_size_v<StatArray>;
     static constexpr unsigned kShards = 16; // further threads share them
-    static constexpr int64_t kSlackBlocks = 8;
-    static constexpr int64_t kSlackBytes = 2 << 20;
 
     enum Quantity : uint8_t { kBlocks, kBytes, kRequested, kQuantities };
     using ByRow = std::array<int64_t, kRows>;
@@ -79,23 +78,22 @@ private:
             return row == kAll ? of(kSmall) + of(kLarge) : of(row);
         }
 
+        int64_t room(size_t row) const { return ceiling[row] - current(row); }
+
         // False if that passes a ceiling.
         bool add(size_t kind, size_t amount)
         {
             added[kind] += static_cast<int64_t>(amount);
-            return of(kind) <= ceiling[kind] && current(kAll) <= ceiling[kAll];
+            return room(kind) >= 0 && room(kAll) >= 0;
         }
     };
 
     struct alignas(128) Shard {
         BriefLock lock;
         std::array<Tally, kQuantities> tallies;
-        int64_t settled_blocks = 0; // that it had added at the last settling
+        std::atomic<size_t> last_lender{0};
 
-        int64_t added_blocks() const
-        {
-            return tallies[kBlocks].added[kSmall] + tallies[kBlocks].added[kLarge];
-        }
+        bool borrow(Shard &lender, size_t kind);
     };
 
     class AllShards;
@@ -112,7 +110,10 @@ private:
         return shards_[(thread_number_ - 1) % kShards];
     }
 
-    void settle();
+    static size_t shards_in_use() { return std::clamp<uint64_t>(thread_count_, 1, kShards); }
+
+    void find_room(Shard &own, size_t kind);
+    void settle(Shard &own, size_t kind);
     int64_t awake(Quantity quantity, const Tally &sum, size_t row) const;
 
     static inline std::atomic<uint64_t> thread_count_{0};
