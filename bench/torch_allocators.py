@@ -31,7 +31,12 @@ SETTINGS = {
 }
 MOST_WASTE = 4.5  # two allocators together hold less than so many times what the first does
 PAIRS = {"one size": False, "random sizes and order": True}
-THREADS = {"1 thread": 1, "8 threads": 8}
+THREADS = {  # how many, and the live blocks of each
+    "1 thread": (1, 1000),
+    "8 threads": (8, 1000),
+    "1 thread with 2 blocks": (1, 2),
+    "8 threads with 2 blocks each": (8, 2),
+}
 COUNTERS = ("_calls", "_chunks", "_waits", "_ns")  # how the names of the pool's counters end
 
 # ---- In each allocator's process, which must not import torch before `start` ----
@@ -158,7 +163,7 @@ def time_pairs(rounds: int) -> dict[str, list[float]]:
 
 def time_threads(rounds: int) -> dict[str, list[float]]:
     measure = pair_library().million_pairs_a_second
-    rates = {name: [measure(count) for _ in range(rounds)] for name, count in THREADS.items()}
+    rates = {name: [measure(*load) for _ in range(rounds)] for name, load in THREADS.items()}
     settle()
     return rates
 

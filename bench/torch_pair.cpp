@@ -1,4 +1,4 @@
-// Warm allocate-and-free pairs through PyTorch's C++ interface, with 1,000 blocks live.
+// Warm allocate-and-free pairs through PyTorch's C++ interface.
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -23,7 +23,7 @@ constexpr int kWarmRuns = 4;
 class Churn
 {
 public:
-    Churn(unsigned seed, double most_bits) : live_(kLive), steps_(kPairs)
+    Churn(unsigned seed, double most_bits, size_t live) : live_(live), steps_(kPairs)
     {
         std::mt19937 random(seed);
         std::uniform_real_distribution bits(9.0, most_bits);
@@ -32,7 +32,7 @@ public:
         for (void *&block : live_)
             block = caching::raw_alloc(any_size());
         for (Step &step : steps_)
-            step = {random() % kLive, any_size()};
+            step = {random() % live, any_size()};
     }
 
     Churn(const Churn &) = delete;
@@ -77,7 +77,7 @@ private:
 // Without, it takes and frees 4 KiB.
 extern "C" __attribute__((visibility("default"))) double pair_nanoseconds(bool churn)
 {
-    Churn blocks(1, 21);
+    Churn blocks(1, 21, kLive);
     auto run = [&] {
         for (size_t i = 0; i < kPairs; i++) {
             if (churn)
@@ -92,15 +92,16 @@ extern "C" __attribute__((visibility("default"))) double pair_nanoseconds(bool c
     return std::chrono::duration<double, std::nano>(Clock::now() - start).count() / kPairs;
 }
 
-// Each thread has a stream of its own, and replaces its blocks with ones of up to 1 MiB.
-extern "C" __attribute__((visibility("default"))) double million_pairs_a_second(unsigned threads)
+// Each thread has a stream of its own, and replaces its `live` blocks with ones of up to 1 MiB.
+extern "C" __attribute__((visibility("default"))) double million_pairs_a_second(unsigned threads,
+                                                                                unsigned live)
 {
     static std::vector<c10::cuda::CUDAStream> streams; // kept, so that the caches stay warm
     std::atomic<unsigned> filling{threads};
     std::promise<Clock::time_point> filled;
     auto run = [&, start = filled.get_future().share()](unsigned index) {
         c10::cuda::CUDAStreamGuard guard(streams[index]);
-        Churn blocks(index + 1, 20);
+        Churn blocks(index + 1, 20, live);
 
         if (--filling == 0)
             filled.set_value(Clock::now());
