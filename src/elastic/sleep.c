@@ -340,10 +340,13 @@ static struct tag *nth_tag(const struct change *change, size_t index)
                                      : change->in.tags[index - change->out.count];
 }
 
-/* Blocks count against their owners' limits for as long as a call may still leave them awake. */
+/*
+ * Blocks count against their owners' limits for as long as a call may still leave them awake.
+ * The tags to wake come first, so that an undone swap never counts both sides as awake.
+ */
 static void let_go(const struct change *change, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = count; i-- > 0;) {
         struct tag *tag = nth_tag(change, i);
 
         pool_lock(tag->pool);

@@ -91,6 +91,37 @@ Test(swap, one_that_is_refused_changes_nothing)
     give_checked(small, stream_a, 2);
 }
 
+struct sleepers {
+    size_t now;
+    size_t fewest;
+};
+
+static void count_sleepers(void *context, const ebb_event *event)
+{
+    struct sleepers *sleepers = context;
+
+    if (event->kind == EBB_EVENT_SLEEP)
+        sleepers->now++;
+    else if (--sleepers->now < sleepers->fewest)
+        sleepers->fewest = sleepers->now;
+}
+
+Test(swap, one_that_is_undone_never_counts_both_as_awake)
+{
+    static struct sleepers sleepers = {1, 1};
+
+    restart(EMULATOR(), NULL);
+    take_tagged("first", CHUNK, 1);
+    assert_ok(ebb_sleep(pool, "first", 0));
+    take_tagged("second", CHUNK, 2);
+    assert_ok(
+        ebb_pool_add_observer(pool, EBB_EVENT_SLEEP | EBB_EVENT_WAKE, count_sleepers, &sleepers));
+    ebb_emulator_fail("cuMemMap", 1, CU_ERR_UNKNOWN, false);
+    assert_fails(ebb_swap(pool, "second", 0, "first", 0), EBB_ERR_DRIVER, "cuMemMap");
+    expect_state("second", false, CHUNK);
+    assert_size(sleepers.fewest, ==, 1);
+}
+
 /* ---- The waking tag hands its host memory on ---- */
 
 static char *take_painted(const char *tag, size_t bytes, uint64_t flags, uint32_t seed)
