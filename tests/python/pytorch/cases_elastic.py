@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,46 @@ def test_figures_and_their_peaks_leave_out_what_sleeps():
     ebballoc.wake("resting")
     assert torch.cuda.memory_allocated() == base + 1024 + 64 * MIB
     assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+
+
+def test_a_wake_sets_the_peak_though_nobody_reads_it():
+    base = torch.cuda.memory_allocated()
+    with ebballoc.scope("returning"):
+        returning = empty(64 * MIB)
+    ebballoc.sleep("returning", keep=False)
+    torch.cuda.reset_peak_memory_stats()
+    meanwhile = empty(32 * MIB)
+    ebballoc.wake("returning")
+    del meanwhile, returning
+    assert torch.cuda.max_memory_allocated() == base + 96 * MIB
+
+
+def test_two_that_swap_are_never_in_the_peak_together():
+    base = torch.cuda.memory_allocated()
+    with ebballoc.scope("coming"):
+        coming = empty(64 * MIB)
+    ebballoc.sleep("coming", keep=False)
+    with ebballoc.scope("going"):
+        going = empty(32 * MIB)
+    torch.cuda.reset_peak_memory_stats()
+    ebballoc.swap("going", "coming")
+    del coming, going
+    assert torch.cuda.max_memory_allocated() == base + 64 * MIB
+
+
+def test_a_sleeping_tensor_that_a_new_thread_drops_leaves_no_room_under_the_peak():
+    def replace():
+        dropped.clear()
+        empty(32 * MIB)
+
+    base = torch.cuda.memory_allocated()
+    with ebballoc.scope("dropped"):
+        dropped = [empty(64 * MIB)]
+    ebballoc.sleep("dropped", keep=False)
+    torch.cuda.reset_peak_memory_stats()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(replace).result()
+    assert torch.cuda.max_memory_allocated() == base + 32 * MIB
 
 
 @pytest.mark.parametrize("bound", ["fraction", "owner"])

@@ -33,18 +33,18 @@ public:
             for (size_t kind : {kSmall, kLarge}) {
                 sum.added[kind] += shard.tallies[quantity].added[kind];
                 sum.removed[kind] += shard.tallies[quantity].removed[kind];
+                sum.asleep[kind] += shard.tallies[quantity].asleep[kind];
             }
         }
         return sum;
     }
 
-    // Leaves no shard any room. With sleeping bytes the room under the peak can be negative, and
-    // then none may allocate unseen until it has freed that much itself.
-    void lower_ceilings(Quantity quantity, size_t row, int64_t room) const
+    // Leaves no shard any room.
+    void lower_ceilings(Quantity quantity, size_t row) const
     {
         for (Shard &shard : *this) {
             Tally &tally = shard.tallies[quantity];
-            tally.ceiling[row] = tally.current(row) + std::min<int64_t>(room, 0);
+            tally.ceiling[row] = tally.current(row);
         }
     }
 
@@ -52,16 +52,6 @@ private:
     Shard *begin_;
     Shard *end_;
 };
-
-// A block that is freed in its sleep leaves the two counts one after the other.
-int64_t Usage::awake(Quantity quantity, const Tally &sum, size_t row) const
-{
-    auto of = [&](size_t kind) {
-        int64_t asleep = quantity == kBytes ? asleep_bytes_[kind].load() : 0;
-        return std::max<int64_t>(sum.of(kind) - asleep, 0);
-    };
-    return row == kAll ? of(kSmall) + of(kLarge) : of(row);
-}
 
 // Takes what it lacks, and a quarter of the lender's other room. False if it still lacks some.
 bool Usage::Shard::borrow(Shard &lender, size_t kind)
@@ -98,50 +88,62 @@ void Usage::find_room(Shard &own, size_t kind)
             return;
         }
     }
-    settle(own, kind);
+    settle(AllShards(*this), own);
 }
 
-void Usage::settle(Shard &own, size_t kind)
+// Covers every shard that is over a ceiling, so no sum that was seen is missing from its peak. The
+// `heir` gets the room that is left.
+void Usage::settle(const AllShards &shards, Shard &heir)
 {
-    AllShards shards(*this);
-
     for (Quantity quantity : {kBlocks, kBytes, kRequested}) {
         Tally sum = shards.sum(quantity);
-        for (size_t row : {kind, kAll}) {
-            if (own.tallies[quantity].room(row) >= 0)
+        for (size_t row : {kAll, kSmall, kLarge}) {
+            auto lacks = [&](const Shard &shard) { return shard.tallies[quantity].room(row) < 0; };
+            if (std::none_of(shards.begin(), shards.end(), lacks))
                 continue;
             int64_t &peak = peaks_[quantity][row];
-            peak = std::max(peak, awake(quantity, sum, row));
-            int64_t room = peak - sum.current(row);
-            shards.lower_ceilings(quantity, row, room);
-            own.tallies[quantity].ceiling[row] += std::max<int64_t>(room, 0);
+            peak = std::max(peak, sum.shown(row));
+            shards.lower_ceilings(quantity, row);
+            heir.tallies[quantity].ceiling[row] += peak - sum.current(row);
         }
     }
 }
 
 size_t Usage::bytes()
 {
-    return AllShards(*this).sum(kBytes).current(kAll);
+    AllShards shards(*this);
+    settle(shards, shards_.front());
+    return shards.sum(kBytes).shown(kAll);
 }
 
 void Usage::note(const ebb_event &event)
 {
+    if (!Heap::is_its_owner(event.owner))
+        return;
     auto bytes = static_cast<int64_t>(event.bytes);
-    if (Heap::is_its_owner(event.owner))
-        asleep_bytes_[kind_of(event.bytes)] += event.kind == EBB_EVENT_SLEEP ? bytes : -bytes;
+    size_t kind = kind_of(event.bytes);
+    Shard &shard = own_shard();
+    Tally &tally = shard.tallies[kBytes];
+
+    std::unique_lock lock(shard.lock);
+    tally.asleep[kind] += event.kind == EBB_EVENT_SLEEP ? bytes : -bytes;
+    bool fits = tally.fits(kind);
+    lock.unlock();
+    if (!fits)
+        find_room(shard, kind);
 }
 
 void Usage::copy_to(DeviceStats &stats)
 {
     AllShards shards(*this);
+    settle(shards, shards_.front());
     auto figures = [&](Quantity quantity) {
         Tally sum = shards.sum(quantity);
         StatArray array;
 
         for (size_t row : {kAll, kSmall, kLarge}) {
-            array[row].current = awake(quantity, sum, row);
-            array[row].peak = std::max(peaks_[quantity][row], array[row].current); // after a wake
-            peaks_[quantity][row] = array[row].peak;
+            array[row].current = sum.shown(row);
+            array[row].peak = peaks_[quantity][row];
         }
         for (size_t kind : {kSmall, kLarge}) {
             for (size_t row : {kind, kAll}) {
@@ -167,8 +169,8 @@ void Usage::reset_peaks()
     for (Quantity quantity : {kBlocks, kBytes, kRequested}) {
         Tally sum = shards.sum(quantity);
         for (size_t row : {kAll, kSmall, kLarge}) {
-            peaks_[quantity][row] = awake(quantity, sum, row);
-            shards.lower_ceilings(quantity, row, peaks_[quantity][row] - sum.current(row));
+            peaks_[quantity][row] = sum.shown(row);
+            shards.lower_ceilings(quantity, row);
         }
     }
 }

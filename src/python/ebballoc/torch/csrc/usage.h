@@ -49,7 +49,7 @@ public:
 
     size_t bytes();
 
-    // Takes in a block's sleep or wake. It needs no lock.
+    // A block's sleep counts like a free of its bytes, and its wake like an allocation.
     void note(const ebb_event &event);
 
     void copy_to(DeviceStats &stats);
@@ -70,21 +70,30 @@ private:
     struct Tally {
         ByRow added{};
         ByRow removed{};
+        ByRow asleep{};
         ByRow ceiling{};
 
-        int64_t of(size_t kind) const { return added[kind] - removed[kind]; }
+        int64_t of(size_t kind) const { return added[kind] - removed[kind] - asleep[kind]; }
         int64_t current(size_t row) const
         {
             return row == kAll ? of(kSmall) + of(kLarge) : of(row);
         }
 
+        // Of a sum. A block that is freed in its sleep is subtracted twice until its wake is noted.
+        int64_t shown(size_t row) const
+        {
+            return row == kAll ? shown(kSmall) + shown(kLarge) : std::max<int64_t>(of(row), 0);
+        }
+
         int64_t room(size_t row) const { return ceiling[row] - current(row); }
+
+        bool fits(size_t kind) const { return room(kind) >= 0 && room(kAll) >= 0; }
 
         // False if that passes a ceiling.
         bool add(size_t kind, size_t amount)
         {
             added[kind] += static_cast<int64_t>(amount);
-            return room(kind) >= 0 && room(kAll) >= 0;
+            return fits(kind);
         }
     };
 
@@ -113,8 +122,7 @@ private:
     static size_t shards_in_use() { return std::clamp<uint64_t>(thread_count_, 1, kShards); }
 
     void find_room(Shard &own, size_t kind);
-    void settle(Shard &own, size_t kind);
-    int64_t awake(Quantity quantity, const Tally &sum, size_t row) const;
+    void settle(const AllShards &shards, Shard &heir);
 
     static inline std::atomic<uint64_t> thread_count_{0};
     static inline thread_local uint64_t thread_number_ = 0;
@@ -122,7 +130,6 @@ private:
     std::array<Shard, kShards> shards_;
     std::atomic<int64_t> retries_{0};
     std::atomic<int64_t> failures_{0};
-    std::array<std::atomic<int64_t>, kRows> asleep_bytes_{};
 
     // These need the first shard's lock.
     std::array<ByRow, kQuantities> peaks_{};
