@@ -6,7 +6,15 @@
 #include <stdbool.h>
 
 /* A thread takes no lock of a rank before one that it holds. */
-enum lock_rank { LOCK_WATCH, LOCK_MAPPINGS, LOCK_STREAMS, LOCK_EVENTS, LOCK_POOL, LOCK_RANK_COUNT };
+enum lock_rank {
+    LOCK_WATCH,
+    LOCK_TURNSTILE,
+    LOCK_MAPPINGS,
+    LOCK_STREAMS,
+    LOCK_EVENTS,
+    LOCK_POOL,
+    LOCK_RANK_COUNT,
+};
 
 struct lock {
     pthread_mutex_t mutex;

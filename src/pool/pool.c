@@ -58,6 +58,7 @@ static void init_fields(ebb_pool *pool, const ebb_pool_options *options)
     pool->heap.base_scope.is_default = true;
     pool->blocks.default_scope = &pool->heap.base_scope;
     pool->serial = ++pools_opened;
+    pthread_mutex_init(&pool->backing.turnstile.mutex, NULL);
     pthread_mutex_init(&pool->backing.slow_lock.mutex, NULL);
     pthread_mutexattr_init(&spinning);
     pthread_mutexattr_settype(&spinning, PTHREAD_MUTEX_ADAPTIVE_NP);
@@ -194,6 +195,7 @@ void ebb_pool_close(ebb_pool *pool)
     ebb_device_close(&pool->device);
     pthread_mutex_destroy(&pool->lock.mutex);
     pthread_mutex_destroy(&pool->backing.slow_lock.mutex);
+    pthread_mutex_destroy(&pool->backing.turnstile.mutex);
     free(pool->backing.observers);
     free(pool);
 }

@@ -4,6 +4,7 @@
  *
  * Locks, in the order in which they are taken; see base/lock.h:
  *   watch.c's           the process's watched streams
+ *   turnstile           only on the way to slow_lock
  *   slow_lock           one thread at a time changes mappings and reservations, and may call the
  *                       driver while it holds this
  *   streams.lock
@@ -67,7 +68,18 @@ struct ebb_pool {
 
 static inline void pool_lock_slow(ebb_pool *pool)
 {
+    lock_take(&pool->backing.turnstile, LOCK_TURNSTILE);
     lock_take(&pool->backing.slow_lock, LOCK_MAPPINGS);
+    lock_drop(&pool->backing.turnstile, LOCK_TURNSTILE);
+}
+
+/* For the holder of slow_lock. */
+static inline bool pool_slow_lock_is_awaited(ebb_pool *pool)
+{
+    if (!lock_try(&pool->backing.turnstile, LOCK_TURNSTILE))
+        return true;
+    lock_drop(&pool->backing.turnstile, LOCK_TURNSTILE);
+    return false;
 }
 
 static inline void pool_unlock_slow(ebb_pool *pool)

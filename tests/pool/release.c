@@ -1,4 +1,6 @@
 /* Idle memory goes back to the driver: by trim, by itself, and when the pool ends. */
+#include "pool/pool.h" /* first: the fixture has a global called pool */
+
 #include "fixture.h"
 
 #include <pthread.h>
@@ -43,6 +45,38 @@ Test(release, a_trim_from_any_thread_waits_for_queued_work)
         pthread_join(thread, NULL);
         assert_size(stats().held_bytes, ==, 0);
     }
+}
+
+/* Like a miss it waits to change mappings, and its grants count those that are left by then. */
+static void *enable_peer(void *unused)
+{
+    RIG_OK(ebb_pool_enable_peer(pool, 1));
+    return unused;
+}
+
+static void start_waiter_once(void *context, const ebb_event *event)
+{
+    pthread_t *waiter = context;
+
+    (void)event;
+    if (*waiter || pthread_create(waiter, NULL, enable_peer, NULL) != 0)
+        return;
+    while (!pool_slow_lock_is_awaited(pool))
+        sched_yield();
+}
+
+Test(release, another_thread_waits_for_one_unmap_and_no_more)
+{
+    pthread_t waiter = 0;
+
+    restart(EMULATOR(.device_count = 2), NULL);
+    churn(100 * CHUNK, stream_a);
+    uint64_t grants = stats().set_access_calls;
+    assert_ok(ebb_pool_add_observer(pool, EBB_EVENT_UNMAP, start_waiter_once, &waiter));
+    assert_ok(ebb_pool_trim(pool));
+    pthread_join(waiter, NULL);
+    assert_size(stats().set_access_calls - grants, ==, 99);
+    assert_size(stats().held_bytes, ==, 0);
 }
 
 Test(release, a_trim_leaves_live_blocks_alone)

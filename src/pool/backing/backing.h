@@ -27,6 +27,9 @@ struct observer {
 };
 
 struct backing {
+    /* Held by the thread that is next for slow_lock. A mutex alone lets its last holder back in. */
+    struct lock turnstile;
+
     /* These need slow_lock. */
     struct lock slow_lock;
     _Atomic uint64_t peers; /* a bit for each device with access */

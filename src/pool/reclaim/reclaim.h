@@ -23,7 +23,7 @@ ebb_status ebb_retire_idle(ebb_pool *pool, struct idle_rule rule);
 
 /* ---- release.c ---- */
 
-/* Picks pending unmaps that may happen now, and tells the observers. Needs slow_lock and `lock`. */
+/* Picks pending unmaps that may happen now. Needs slow_lock and `lock`. */
 size_t ebb_unmaps_collect(ebb_pool *pool, struct range **batch, size_t capacity);
 
 /* Makes one of them unmapped, once its memory is gone. Needs the same. */

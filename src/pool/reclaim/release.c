@@ -27,10 +27,8 @@ size_t ebb_unmaps_collect(ebb_pool *pool, struct range **batch, size_t capacity)
     size_t count = 0;
 
     LIST_EACH(struct range, old, &pool->heap.pending_unmaps, link) {
-        if (count < capacity && has_passed(pool, old) && !is_needed(old)) {
-            ebb_notify_mapping(pool, EBB_EVENT_UNMAP, old->extent, range_first_mapping(old));
+        if (has_passed(pool, old) && !is_needed(old))
             batch[count++] = old;
-        }
         if (count == capacity)
             break;
     }
@@ -53,9 +51,12 @@ void ebb_unmap_finish(ebb_pool *pool, struct range *old)
 
 static ebb_status unmap(ebb_pool *pool, struct range *old)
 {
-    const struct mapping *mapping = range_first_mapping(old);
+    struct mapping *mapping = range_first_mapping(old);
     struct chunk *chunk = mapping->chunk;
 
+    pool_lock(pool);
+    ebb_notify_mapping(pool, EBB_EVENT_UNMAP, old->extent, mapping);
+    pool_unlock(pool);
     if (!mapping->is_unmapped)
         EBB_TRY(ebb_chunk_unmap(pool, old->addr, old->bytes));
     pool_lock(pool);
@@ -65,11 +66,12 @@ static ebb_status unmap(ebb_pool *pool, struct range *old)
     return --chunk->mapping_count ? EBB_OK : ebb_chunk_retire(pool, chunk, idle_since);
 }
 
-static ebb_status reap_batch(ebb_pool *pool, bool *more)
+/* With `gives_way` it stops as soon as another thread waits for slow_lock. */
+static ebb_status reap_batch(ebb_pool *pool, bool gives_way, size_t *done)
 {
     struct range *batch[REAP_BATCH];
 
-    *more = false;
+    *done = 0;
     if (pool->config.source.acquire)
         return EBB_OK;
     while (!list_is_empty(&pool->backing.unreleased)) {
@@ -80,16 +82,15 @@ static ebb_status reap_batch(ebb_pool *pool, bool *more)
     pool_lock(pool);
     size_t count = ebb_unmaps_collect(pool, batch, REAP_BATCH);
     pool_unlock(pool);
-    for (size_t i = 0; i < count; i++)
-        EBB_TRY(unmap(pool, batch[i]));
-    *more = count == REAP_BATCH;
+    while (*done < count && !(*done && gives_way && pool_slow_lock_is_awaited(pool)))
+        EBB_TRY(unmap(pool, batch[(*done)++]));
     return EBB_OK;
 }
 
 ebb_status ebb_reap(ebb_pool *pool)
 {
-    for (bool more = true; more;)
-        EBB_TRY(reap_batch(pool, &more));
+    for (size_t done = REAP_BATCH; done == REAP_BATCH;)
+        EBB_TRY(reap_batch(pool, false, &done));
     return EBB_OK;
 }
 
@@ -102,16 +103,23 @@ void ebb_reap_quietly(ebb_pool *pool)
         ebb_restore_error(cause);
 }
 
+/* Oldest first, and no more than are pending now: the misses that go first keep adding some. */
 static ebb_status reap_in_turns(ebb_pool *pool)
 {
-    for (bool more = true; more;) {
+    size_t left = 0;
+    size_t done;
+
+    pool_lock(pool);
+    LIST_EACH(struct range, old, &pool->heap.pending_unmaps, link)
+        left++;
+    pool_unlock(pool);
+    do {
         pool_lock_slow(pool);
-        ebb_status status = reap_batch(pool, &more);
+        ebb_status status = reap_batch(pool, true, &done);
         pool_unlock_slow(pool);
         EBB_TRY(status);
-        if (more)
-            sched_yield();
-    }
+        left = sub_or_zero(left, done);
+    } while (done && left);
     return EBB_OK;
 }
 

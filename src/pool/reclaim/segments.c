@@ -38,6 +38,7 @@ void ebb_source_reap(ebb_pool *pool)
 
             base = extent->base;
             bytes = extent->bytes;
+            ebb_notify_mapping(pool, EBB_EVENT_UNMAP, extent, range_first_mapping(old));
             ebb_unmap_finish(pool, old);
             ebb_extent_destroy(extent);
             pool->backing.held_bytes -= bytes;
