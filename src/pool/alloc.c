@@ -116,6 +116,8 @@ static ebb_status serve(struct request *request)
         enum attempt outcome = ebb_request_hit_subheap(request);
         if (outcome == ATTEMPT_NO_ROOM)
             outcome = ebb_request_hit(request, request->kind, false);
+        if (outcome == ATTEMPT_NO_ROOM)
+            outcome = ebb_request_reuse_alias(request, false);
         pool_unlock(pool);
         if (outcome == ATTEMPT_SERVED)
             return EBB_OK;

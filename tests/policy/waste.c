@@ -25,3 +25,9 @@ Test(waste, only_short_islands_among_many_gaps_are_avoided)
     cr_assert_not(waste_avoids_island(fragmented, 8, CHUNK, CHUNK));
     cr_assert_not(waste_avoids_island((struct waste){.contested = true}, 9, CHUNK, CHUNK));
 }
+
+Test(waste, a_block_is_worth_a_move_from_the_size_of_a_chunk)
+{
+    cr_assert(waste_is_worth_a_move(CHUNK, CHUNK));
+    cr_assert_not(waste_is_worth_a_move(CHUNK - 1, CHUNK));
+}

@@ -183,9 +183,9 @@ Test(caching, a_warm_free_makes_no_call_but_the_capture_query)
     if (rig.on_gpu)
         cr_skip_test("only the emulator counts calls");
     char *block = take_cached(BLOCK, stream_a, 1);
-    uint64_t calls = ebb_emulator_calls(NULL) - ebb_emulator_calls("cuStreamIsCapturing");
+    uint64_t calls = calls_but_capture_queries();
     give(block, stream_a);
-    cr_assert_eq(ebb_emulator_calls(NULL) - ebb_emulator_calls("cuStreamIsCapturing"), calls);
+    cr_assert_eq(calls_but_capture_queries(), calls);
 }
 
 Test(caching, at_the_limit_a_request_waits_for_the_reader_and_does_not_spill)

@@ -70,6 +70,12 @@ ebb_owner *owner_named(const char *name);
 /* Trims until no more than `bytes` are held: a graph's end reaches the pool in its own time. */
 void trim_down_to(size_t bytes);
 
+/* What a warm loop on a long-lived stream leaves unchanged. Only the emulator counts calls. */
+static inline uint64_t calls_but_capture_queries(void)
+{
+    return ebb_emulator_calls(NULL) - ebb_emulator_calls("cuStreamIsCapturing");
+}
+
 static inline bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes)
 {
     return a < b + b_bytes && b < a + a_bytes;

@@ -76,6 +76,34 @@ Test(loops, chunks_that_a_step_has_had_wait_for_another_stream_that_reads_them)
     trim_down_to(0);
 }
 
+Test(emulated_loops, an_alias_is_taken_again_with_no_call_but_the_capture_query)
+{
+    char *kept[LAYERS];
+    char *scratch[LAYERS];
+    uint64_t warm_calls = 0;
+
+    assert_ok(ebb_stream_declare_long_lived(pool, stream_a));
+    for (int step = 0; step < 30; step++) {
+        if (step == 10)
+            warm_calls = calls_but_capture_queries();
+        for (size_t i = 0; i < LAYERS; i++) {
+            scratch[i] = take(3 * CHUNK, stream_a);
+            kept[i] = take(4 * CHUNK, stream_a);
+        }
+        for (size_t i = 0; i < LAYERS; i++)
+            give(scratch[i], stream_a);
+        give(take(LOGITS_BYTES, stream_a), stream_a);
+        for (size_t i = 0; i < LAYERS; i++)
+            give(kept[i], stream_a);
+        for (int sweep = 0; step < 9 && sweep < 2; sweep++) {
+            rig_pass(10 * LAG);
+            assert_ok(ebb_pool_maintain(pool));
+        }
+    }
+    assert_size(calls_but_capture_queries(), ==, warm_calls);
+    assert_size(stats().peak_held_bytes, ==, LAYERS * 7 * CHUNK);
+}
+
 Test(emulated_loops, one_that_has_ended_leaves_no_mapping_behind)
 {
     for (uint32_t step = 0; step < 10; step++)
@@ -159,6 +187,7 @@ static uint64_t run_script(uint64_t script, uint64_t *chance)
 Test(emulated_loops, random_ones_survive_being_disturbed)
 {
     unsigned settled = 0;
+    unsigned all_free_steps = 0;
 
     for (uint64_t script = 1; script <= 60; script++) {
         uint64_t chance = ~script;
@@ -168,8 +197,10 @@ Test(emulated_loops, random_ones_survive_being_disturbed)
         for (int step = 0; step < STEPS; step++)
             free_steps += run_script(script, &chance) == 0;
         settled += free_steps > 0;
+        all_free_steps += free_steps;
         trim_down_to(0);
     }
-    /* Two of these scripts map chunks at every step. */
-    assert_size(settled, >=, 58);
+    /* One script in twenty maps chunks at every step. Without aliases these are 46 and 421. */
+    assert_size(settled, >=, 57);
+    assert_size(all_free_steps, >=, 544);
 }

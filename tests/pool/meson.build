@@ -1,7 +1,7 @@
 pool_tests = files('bad_input.c', 'caching.c', 'captures.c', 'card.c', 'corners.c', 'faults.c',
-  'fixture.c', 'footprint.c', 'groups.c', 'holes.c', 'huge.c', 'inspect.c', 'loops.c', 'machines.c',
-  'options.c', 'peers.c', 'pins.c', 'policy.c', 'pressure.c', 'process.c', 'quotas.c', 'records.c',
-  'release.c', 'scopes.c', 'source.c', 'streams.c', 'subheaps.c')
+  'fixture.c', 'footprint.c', 'groups.c', 'holes.c', 'huge.c', 'inspect.c', 'islands.c', 'loops.c',
+  'machines.c', 'options.c', 'peers.c', 'pins.c', 'policy.c', 'pressure.c', 'process.c', 'quotas.c',
+  'records.c', 'release.c', 'scopes.c', 'source.c', 'streams.c', 'subheaps.c')
 pool_program = executable('test-pool', pool_tests, dependencies: test_deps)
 test('pool', pool_program, kwargs: test_kwargs)
 

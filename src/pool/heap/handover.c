@@ -84,6 +84,14 @@ static void hand_over(struct space *space, struct list *picked, uint16_t taker)
     }
 }
 
+bool ebb_may_harvest(struct space *space, uint16_t taker)
+{
+    for (size_t other = BINS_READY; space_next_bin_set(space, &other);)
+        if (other != taker && space_bins(space, other)->levels)
+            return true;
+    return false;
+}
+
 void ebb_harvest(struct space *space, uint16_t taker)
 {
     struct list picked;

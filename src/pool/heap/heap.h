@@ -492,6 +492,9 @@ ebb_status ebb_space_unreserve_unused(struct space *space);
 
 /* ---- handover.c ---- */
 
+/* Whether other streams have any free range in the space, which a miss may get. Needs `lock`. */
+bool ebb_may_harvest(struct space *space, uint16_t taker);
+
 /* Gives `taker` what other streams have finished with in the space. Needs `lock`. */
 void ebb_harvest(struct space *space, uint16_t taker);
 void ebb_harvest_mixed(struct space *space, uint16_t taker);

@@ -46,7 +46,7 @@ static inline bool request_may_reuse(const struct request *request, const struct
            (range->bin_set == request->stream_index || range->bin_set == BINS_READY);
 }
 
-/* ---- placement.c: where a miss goes; needs `lock` ---- */
+/* ---- placement.c: where a block goes; needs `lock` ---- */
 
 /* Addresses for the block: unmapped ones, and free ones that the request may use. */
 struct placement {
@@ -54,8 +54,11 @@ struct placement {
     uintptr_t start;
 };
 
-/* Whether a block that fits this free range is better put beside other blocks, by moves. */
-bool ebb_placement_should_defragment(const struct request *request, const struct range *fit);
+/*
+ * Where a block goes that fits this free range: there, or in another one beside other blocks. None,
+ * and the request is `defragmenting`, if it takes a miss to get such a place.
+ */
+struct placement ebb_placement_of_hit(struct request *request, struct range *fit, bool harvested);
 
 /* Whether a large block would be in the way of a growing buffer, and goes with the small ones. */
 bool ebb_placement_should_keep_clear(const struct request *request);

@@ -1,4 +1,4 @@
-/* Chooses the addresses for a miss: those that need the fewest new mappings. */
+/* Chooses a block's addresses: for a miss, those that need the fewest new mappings. */
 #include "pool/pool.h"
 
 struct search {
@@ -93,7 +93,7 @@ struct placement ebb_placement_unmapped(const struct request *request, struct sp
     return search.best;
 }
 
-bool ebb_placement_should_defragment(const struct request *request, const struct range *fit)
+static bool should_defragment(const struct request *request, const struct range *fit)
 {
     const struct space *space = fit->extent->space;
 
@@ -135,6 +135,32 @@ static struct search search_gaps(const struct request *request, struct space *sp
         end = start;
     }
     return search;
+}
+
+static bool is_a_hit(struct request *request, struct placement placement)
+{
+    return placement.first->kind == RANGE_FREE &&
+           placement.start + request->span <= range_end(placement.first) &&
+           !ebb_huge_is_in_the_way(request, placement.first, placement.start);
+}
+
+struct placement ebb_placement_of_hit(struct request *request, struct range *fit, bool harvested)
+{
+    struct placement on_fit = {fit, align_up(fit->addr, request->alignment)};
+
+    request->defragmenting = should_defragment(request, fit);
+    if (!request->defragmenting)
+        return on_fit;
+    /* What other streams have finished with may offer a better place, and only a miss finds out. */
+    if (!harvested && ebb_may_harvest(fit->extent->space, request->stream_index))
+        return (struct placement){0};
+    struct placement beside = search_gaps(request, fit->extent->space).best;
+    bool is_backed = beside.first && is_a_hit(request, beside);
+    if (beside.first && !is_backed &&
+        waste_is_worth_a_move(request->span, request->pool->config.chunk_bytes))
+        return (struct placement){0};
+    request->defragmenting = false;
+    return is_backed ? beside : on_fit;
 }
 
 struct placement ebb_placement_choose(const struct request *request, struct space *space)

@@ -304,7 +304,7 @@ ebb_status ebb_plan(const struct request *request, struct placement placement, s
         .supplies = {empty, empty},
     };
     planner.supplies[ON_DEVICE].huge = ebb_huge_terms(request, space, device_budget);
-    planner.supplies[ON_DEVICE].budget_bytes = request->defragmenting ? 0 : device_budget;
+    planner.supplies[ON_DEVICE].budget_bytes = device_budget;
     planner.supplies[ON_HOST].budget_bytes = host_only ? SIZE_MAX : pool_spill_left(pool);
     bool is_final;
     EBB_TRY(plan_with_effort(planner, placement, MISS_EFFORT, &is_final));

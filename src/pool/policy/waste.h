@@ -30,4 +30,10 @@ static inline bool waste_avoids_island(struct waste waste, size_t gaps, size_t i
            island_bytes < ISLAND_CHUNKS * chunk_bytes;
 }
 
+/* A smaller block would make a new island of the chunk, and warm loops would move it to and fro. */
+static inline bool waste_is_worth_a_move(size_t block_bytes, size_t chunk_bytes)
+{
+    return block_bytes >= chunk_bytes;
+}
+
 #endif

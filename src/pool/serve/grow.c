@@ -282,7 +282,7 @@ static enum attempt try_growing(struct request *request, struct space *space, si
 
     ATTEMPT(ebb_request_admit(request));
     if (space && space->kind == SPACE_LARGE) {
-        ATTEMPT(ebb_request_reuse_alias(request));
+        ATTEMPT(ebb_request_reuse_alias(request, true));
         if (ebb_alias_is_wanted(request))
             ATTEMPT(grow_aliased(request, space));
     }
@@ -303,11 +303,12 @@ enum attempt ebb_request_grow(struct request *request, struct space *space)
     ebb_pool *pool = request->pool;
     size_t budget;
 
-    OR_FAIL(request, ebb_chunk_budget(pool, &budget));
-    if (request->beyond_budget)
-        budget = ebb_chunk_ceiling(pool);
-    if (request->no_growth)
+    if (request->no_growth || request->defragmenting)
         budget = 0;
+    else if (request->beyond_budget)
+        budget = ebb_chunk_ceiling(pool);
+    else
+        OR_FAIL(request, ebb_chunk_budget(pool, &budget));
     if (space && !space_is_host(space) && request->span > budget + pool->backing.held_bytes)
         return ATTEMPT_NO_ROOM;
     for (bool reaped = false;; reaped = true) {

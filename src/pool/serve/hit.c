@@ -81,14 +81,15 @@ enum attempt ebb_request_hit(struct request *request, enum space_kind kind, bool
     struct space *space = request->scope->spaces[kind];
 
     ATTEMPT(ebb_request_admit(request));
-    struct range *range =
+    struct range *fit =
         space ? ebb_request_find_fit(request, space, thorough ? SIZE_MAX : HIT_EFFORT) : NULL;
-    if (!range || (request->defragmenting = ebb_placement_should_defragment(request, range)))
+    struct placement at =
+        fit ? ebb_placement_of_hit(request, fit, thorough) : (struct placement){0};
+    if (!at.first)
         return ATTEMPT_NO_ROOM;
-    uintptr_t start = align_up(range->addr, request->alignment);
-    if (ebb_huge_is_in_the_way(request, range, start))
+    if (ebb_huge_is_in_the_way(request, at.first, at.start))
         return ATTEMPT_HUGE_IN_THE_WAY;
     OR_FAIL(request, ebb_ranges_reserve(&request->pool->heap.ranges, 2));
-    ebb_request_fulfil(request, ebb_range_carve(range, start, start + request->span));
+    ebb_request_fulfil(request, ebb_range_carve(at.first, at.start, at.start + request->span));
     return ATTEMPT_SERVED;
 }

@@ -70,7 +70,7 @@ void ebb_request_collect(const struct request *request);
 /* miss.c: by any means short of a wait for room. Needs a driver guard and no lock. */
 enum attempt ebb_request_miss(struct request *request, enum space_kind kind);
 
-/* await.c: ebb_order_miss, which waits a little if the host is far ahead of another stream. */
+/* await.c: ebb_request_miss, which waits a little if the host is far ahead of another stream. */
 enum attempt ebb_request_miss_paced(struct request *request);
 
 /* await.c: waits for other streams while they move and have memory pending, and tries again. */
@@ -111,14 +111,17 @@ void ebb_request_fulfil(struct request *request, struct range *block);
 /* explain.c: says who holds what, and returns EBB_ERR_NO_MEMORY. Needs no lock. */
 ebb_status ebb_request_explain(const struct request *request, enum attempt outcome, bool timed_out);
 
-/* ---- alias.c; needs `lock` and slow_lock ---- */
+/* ---- alias.c; needs `lock` ---- */
 
-/* Serves the request with the chunks that an equal one had, if they are all idle. */
-enum attempt ebb_request_reuse_alias(struct request *request);
+/*
+ * Serves an admitted request with the chunks that an equal one had, if they are all idle. A free
+ * range is better, so where other streams have some it waits until the request has `harvested`.
+ */
+enum attempt ebb_request_reuse_alias(struct request *request, bool harvested);
 
 bool ebb_alias_is_wanted(const struct request *request);
 
-/* Counts the plan's moves, which are about to be committed, and makes the alias if one is due. */
+/* Counts the plan's moves before their commit, and makes the alias if due. Needs slow_lock too. */
 void ebb_alias_note_growth(const struct request *request, const struct plan *plan);
 
 /* ---- pressure.c ---- */
