@@ -96,7 +96,7 @@ enum {
 enum {
     SWEEPS_PER_DELAY = 4, /* of the background thread, in one release delay */
     STEPS_PER_LOCK = 32,  /* of a sweep, before hits get the lock back */
-    REAP_BATCH = 32,      /* unmaps that one walk of the pending ones picks */
+    REAP_BATCH = 32,      /* unmaps, before misses get the slow lock back */
     MANY_STREAMS = 256,   /* beyond so many, a miss retires idle ones itself */
 };
 

@@ -20,14 +20,14 @@ Test(waste, only_short_islands_among_many_gaps_are_avoided)
 {
     struct waste fragmented = {.fragmented = true};
 
-    cr_assert(waste_avoids_island(fragmented, 9, 32 * CHUNK - 1, CHUNK));
-    cr_assert_not(waste_avoids_island(fragmented, 9, 32 * CHUNK, CHUNK));
-    cr_assert_not(waste_avoids_island(fragmented, 8, CHUNK, CHUNK));
-    cr_assert_not(waste_avoids_island((struct waste){.contested = true}, 9, CHUNK, CHUNK));
+    cr_assert(waste_avoids_island(fragmented, 9, 32 * CHUNK - 1, CHUNK, CHUNK));
+    cr_assert_not(waste_avoids_island(fragmented, 9, 32 * CHUNK, CHUNK, CHUNK));
+    cr_assert_not(waste_avoids_island(fragmented, 8, CHUNK, CHUNK, CHUNK));
+    cr_assert_not(waste_avoids_island((struct waste){.contested = true}, 9, CHUNK, CHUNK, CHUNK));
 }
 
-Test(waste, a_block_is_worth_a_move_from_the_size_of_a_chunk)
+Test(waste, a_block_smaller_than_a_chunk_avoids_no_island)
 {
-    cr_assert(waste_is_worth_a_move(CHUNK, CHUNK));
-    cr_assert_not(waste_is_worth_a_move(CHUNK - 1, CHUNK));
+    cr_assert_not(
+        waste_avoids_island((struct waste){.fragmented = true}, 9, CHUNK, CHUNK - 1, CHUNK));
 }

@@ -64,9 +64,10 @@ Test(islands, elsewhere_their_chunks_move_to_it_and_nobody_asks_what_the_card_ha
     assert_size(ebb_emulator_calls("cuMemGetInfo_v2"), ==, asked);
 }
 
-Test(islands, a_block_smaller_than_a_chunk_is_not_worth_a_move)
+Test(islands, a_block_smaller_than_a_chunk_stays_on_one)
 {
     fragment();
+    give(tail, stream_a);
     uint64_t calls = calls_but_capture_queries();
     cr_assert(is_on_an_island(take(CHUNK - 256, stream_a)));
     cr_assert_eq(calls_but_capture_queries(), calls);

@@ -65,18 +65,35 @@ static void start_waiter_once(void *context, const ebb_event *event)
         sched_yield();
 }
 
-Test(release, another_thread_waits_for_one_unmap_and_no_more)
+static void trim(void)
 {
+    assert_ok(ebb_pool_trim(pool));
+}
+
+static void idle(void)
+{
+    idle_for(10 * SECOND);
+}
+
+static size_t unmaps_ahead_of_a_waiter(void (*release)(void))
+{
+    enum { CHUNKS = 100 };
     pthread_t waiter = 0;
 
     restart(EMULATOR(.device_count = 2), NULL);
-    churn(100 * CHUNK, stream_a);
+    churn(CHUNKS * CHUNK, stream_a);
     uint64_t grants = stats().set_access_calls;
     assert_ok(ebb_pool_add_observer(pool, EBB_EVENT_UNMAP, start_waiter_once, &waiter));
-    assert_ok(ebb_pool_trim(pool));
-    pthread_join(waiter, NULL);
-    assert_size(stats().set_access_calls - grants, ==, 99);
+    release();
     assert_size(stats().held_bytes, ==, 0);
+    pthread_join(waiter, NULL);
+    return CHUNKS - (stats().set_access_calls - grants);
+}
+
+Test(release, another_thread_waits_for_one_unmap_of_the_background_and_one_batch_of_a_trim)
+{
+    assert_size(unmaps_ahead_of_a_waiter(idle), ==, 1);
+    assert_size(unmaps_ahead_of_a_waiter(trim), ==, REAP_BATCH);
 }
 
 Test(release, a_trim_leaves_live_blocks_alone)

@@ -97,7 +97,7 @@ static bool should_defragment(const struct request *request, const struct range 
 {
     const struct space *space = fit->extent->space;
 
-    return waste_avoids_island(space->waste, space->unmapped_count, fit->bytes,
+    return waste_avoids_island(space->waste, space->unmapped_count, fit->bytes, request->span,
                                request->pool->config.chunk_bytes) &&
            request->first_try && range_is_gap(fit->prev) && range_is_gap(fit->next) &&
            request->donor_stream != NO_STREAM && scope_yields_chunks(space->scope);
@@ -155,12 +155,10 @@ struct placement ebb_placement_of_hit(struct request *request, struct range *fit
     if (!harvested && ebb_may_harvest(fit->extent->space, request->stream_index))
         return (struct placement){0};
     struct placement beside = search_gaps(request, fit->extent->space).best;
-    bool is_backed = beside.first && is_a_hit(request, beside);
-    if (beside.first && !is_backed &&
-        waste_is_worth_a_move(request->span, request->pool->config.chunk_bytes))
+    if (beside.first && !is_a_hit(request, beside))
         return (struct placement){0};
     request->defragmenting = false;
-    return is_backed ? beside : on_fit;
+    return beside.first ? beside : on_fit;
 }
 
 struct placement ebb_placement_choose(const struct request *request, struct space *space)

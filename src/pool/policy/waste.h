@@ -21,19 +21,14 @@ static inline struct waste waste_at_growth(size_t held_bytes, size_t live_bytes,
 /*
  * Moves cut free memory into islands between unmapped `gaps`. A block on an island of its own
  * wastes half a chunk, so over many loops held would creep up. Once that shows, blocks go beside
- * others instead, which closes the gaps, and small islands only give chunks.
+ * others instead, which closes the gaps, and small islands only give chunks. A block smaller than a
+ * chunk stays: it would make a new island of the chunk, and warm loops would move that to and fro.
  */
 static inline bool waste_avoids_island(struct waste waste, size_t gaps, size_t island_bytes,
-                                       size_t chunk_bytes)
+                                       size_t block_bytes, size_t chunk_bytes)
 {
-    return waste.fragmented && gaps > DEFRAGMENT_FROM_GAPS &&
+    return waste.fragmented && gaps > DEFRAGMENT_FROM_GAPS && block_bytes >= chunk_bytes &&
            island_bytes < ISLAND_CHUNKS * chunk_bytes;
-}
-
-/* A smaller block would make a new island of the chunk, and warm loops would move it to and fro. */
-static inline bool waste_is_worth_a_move(size_t block_bytes, size_t chunk_bytes)
-{
-    return block_bytes >= chunk_bytes;
 }
 
 #endif

@@ -103,8 +103,11 @@ void ebb_reap_quietly(ebb_pool *pool)
         ebb_restore_error(cause);
 }
 
-/* Oldest first, and no more than are pending now: the misses that go first keep adding some. */
-static ebb_status reap_in_turns(ebb_pool *pool)
+/*
+ * Oldest first, and no more than are pending now, as misses keep adding some. Nobody waits for the
+ * background's unmaps, so there a turn ends early.
+ */
+static ebb_status reap_in_turns(ebb_pool *pool, bool in_background)
 {
     size_t left = 0;
     size_t done;
@@ -115,7 +118,7 @@ static ebb_status reap_in_turns(ebb_pool *pool)
     pool_unlock(pool);
     do {
         pool_lock_slow(pool);
-        ebb_status status = reap_batch(pool, true, &done);
+        ebb_status status = reap_batch(pool, in_background, &done);
         pool_unlock_slow(pool);
         EBB_TRY(status);
         left = sub_or_zero(left, done);
@@ -128,7 +131,7 @@ ebb_status ebb_release_idle(ebb_pool *pool, struct idle_rule rule)
     pool_lock_slow(pool);
     ebb_status status = ebb_retire_idle(pool, rule);
     pool_unlock_slow(pool);
-    return status == EBB_OK ? reap_in_turns(pool) : status;
+    return status == EBB_OK ? reap_in_turns(pool, rule.by_age) : status;
 }
 
 struct backlog {
@@ -161,7 +164,7 @@ static ebb_status drain_unmaps(ebb_pool *pool, struct wait wait, bool may_settle
     for (;;) {
         EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){.patient = true}));
         struct backlog backlog = unmap_backlog(pool, seq);
-        EBB_TRY(reap_in_turns(pool));
+        EBB_TRY(reap_in_turns(pool, false));
         if (backlog.waiting) {
             EBB_TRY(ebb_pool_pause(pool, &wait));
         } else if (backlog.stranded && may_settle) {
@@ -284,7 +287,7 @@ static ebb_status maintain(ebb_pool *pool)
     EBB_TRY(ebb_streams_poll(&pool->streams, (struct poll){0}));
     EBB_TRY(ebb_remains_clear(pool));
     if (pool->config.release_delay_ns == EBB_NEVER || pool->config.source.acquire)
-        EBB_TRY(reap_in_turns(pool));
+        EBB_TRY(reap_in_turns(pool, true));
     else
         EBB_TRY(ebb_release_idle(pool, (struct idle_rule){.ready_only = true, .by_age = true}));
     EBB_TRY(ebb_reserve_release(pool, true));
