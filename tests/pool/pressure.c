@@ -105,6 +105,31 @@ Test(pressure, removal_waits_for_a_callback_on_another_thread)
     pthread_join(thread, NULL);
 }
 
+/* Live blocks keep a quarter of each default chunk under the limit. */
+static ebb_status ask_beside_survivors(size_t chunk_bytes, size_t bytes)
+{
+    enum { CHUNKS = 8 };
+    char *scratch[CHUNKS];
+    void *ptr;
+
+    reopen(OPTIONS(.limit_bytes = CHUNKS * CHUNK, .chunk_bytes = chunk_bytes));
+    for (size_t i = 0; i < CHUNKS; i++) {
+        take(CHUNK / 4, stream_a);
+        scratch[i] = take(CHUNK - CHUNK / 4, stream_a);
+    }
+    for (size_t i = 0; i < CHUNKS; i++)
+        give(scratch[i], stream_a);
+    return ebb_alloc(pool, bytes, stream_a, &ptr);
+}
+
+Test(pressure, the_message_suggests_smaller_chunks_only_where_they_can_help)
+{
+    assert_fails(ask_beside_survivors(0, 6 * CHUNK), EBB_ERR_NO_MEMORY, "EBB_CHUNK");
+    assert_ok(ask_beside_survivors(2 * MIB, 6 * CHUNK));
+    assert_fails(ask_beside_survivors(0, 6 * CHUNK + 1), EBB_ERR_NO_MEMORY, "too little");
+    cr_assert_null(strstr(ebb_last_error(), "EBB_CHUNK"));
+}
+
 Test(pressure, the_message_says_who_holds_what)
 {
     static const char *const words[] = {"3.00 GiB", "torch",    "5.00 GiB", "cupy",

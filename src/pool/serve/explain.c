@@ -62,8 +62,18 @@ static void describe_owners(const ebb_pool *pool)
     ebb_append_error(".");
 }
 
-static void describe_remainder(ebb_pool *pool)
+static bool smaller_chunks_may_help(const struct request *request, size_t idle, size_t card_free)
 {
+    const ebb_pool *pool = request->pool;
+
+    return idle && !pool->config.source.acquire &&
+           pool->config.chunk_bytes > pool->device.granularity &&
+           idle + min_size(card_free, ebb_chunk_ceiling(pool)) >= request->bytes;
+}
+
+static void describe_remainder(const struct request *request, size_t card_free, bool timed_out)
+{
+    ebb_pool *pool = request->pool;
     const struct counts *now = &pool->blocks.ledger.now;
     size_t kept = 0;
     size_t other = ebb_scope_free_bytes(&pool->heap.base_scope);
@@ -76,6 +86,8 @@ static void describe_remainder(ebb_pool *pool)
     if (other)
         ebb_append_error(" %s is free but too little, beside live blocks or behind queued work.",
                          SIZE(other));
+    if (!timed_out && smaller_chunks_may_help(request, other, card_free))
+        ebb_append_error(" Smaller chunks (EBB_CHUNK) leave less of that, and the job may fit.");
     if (pool->backing.host_bytes || pool->config.spill_bytes)
         ebb_append_error(" %s is spilled to the host, of %s allowed.",
                          SIZE(pool->backing.host_bytes), SIZE(pool->config.spill_bytes));
@@ -121,7 +133,7 @@ ebb_status ebb_request_explain(const struct request *request, enum attempt outco
     describe_pool(pool);
     describe_owners(pool);
     if (outcome == ATTEMPT_NO_ROOM)
-        describe_remainder(pool);
+        describe_remainder(request, card_known ? card_free : 0, timed_out);
     if (card_known) {
         size_t used = card_total - card_free;
         ebb_append_error(" The card has %s free of %s; %s is used outside the pool, by contexts, "
