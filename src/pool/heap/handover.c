@@ -84,10 +84,10 @@ static void hand_over(struct space *space, struct list *picked, uint16_t taker)
     }
 }
 
-bool ebb_may_harvest(struct space *space, uint16_t taker)
+bool ebb_others_have_free(struct space *space, uint16_t own, size_t bytes)
 {
     for (size_t other = BINS_READY; space_next_bin_set(space, &other);)
-        if (other != taker && space_bins(space, other)->levels)
+        if (other != own && ebb_bins_fit(space_bins(space, other), bytes, 1))
             return true;
     return false;
 }

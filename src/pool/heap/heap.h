@@ -492,8 +492,13 @@ ebb_status ebb_space_unreserve_unused(struct space *space);
 
 /* ---- handover.c ---- */
 
-/* Whether other streams have any free range in the space, which a miss may get. Needs `lock`. */
-bool ebb_may_harvest(struct space *space, uint16_t taker);
+/* Whether a quick search finds a free range of `bytes` with another stream. Needs `lock`. */
+bool ebb_others_have_free(struct space *space, uint16_t own, size_t bytes);
+
+static inline bool space_may_harvest(struct space *space, uint16_t taker)
+{
+    return ebb_others_have_free(space, taker, BLOCK_UNIT);
+}
 
 /* Gives `taker` what other streams have finished with in the space. Needs `lock`. */
 void ebb_harvest(struct space *space, uint16_t taker);

@@ -152,7 +152,7 @@ struct placement ebb_placement_of_hit(struct request *request, struct range *fit
     if (!request->defragmenting)
         return on_fit;
     /* What other streams have finished with may offer a better place, and only a miss finds out. */
-    if (!harvested && ebb_may_harvest(fit->extent->space, request->stream_index))
+    if (!harvested && space_may_harvest(fit->extent->space, request->stream_index))
         return (struct placement){0};
     struct placement beside = search_gaps(request, fit->extent->space).best;
     if (beside.first && !is_a_hit(request, beside))

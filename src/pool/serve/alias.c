@@ -136,7 +136,8 @@ enum attempt ebb_request_reuse_alias(struct request *request, bool harvested)
     ebb_pool *pool = request->pool;
 
     if (list_is_empty(&pool->blocks.aliases) || !allows_alias(request) ||
-        (!harvested && ebb_may_harvest(request->scope->spaces[SPACE_LARGE], request->stream_index)))
+        (!harvested &&
+         space_may_harvest(request->scope->spaces[SPACE_LARGE], request->stream_index)))
         return ATTEMPT_NO_ROOM;
     LIST_EACH(struct alias, alias, &pool->blocks.aliases, link) {
         if (!alias->is_active && alias->span == whole_chunks(request) &&

@@ -162,22 +162,13 @@ static void commit_step(struct growth *growth, struct step *step)
     install(growth, step);
 }
 
-static bool others_have_chunks(struct space *space, uint16_t own)
-{
-    size_t chunk = space->pool->config.chunk_bytes;
-
-    for (size_t other = BINS_READY; space_next_bin_set(space, &other);)
-        if (other != own && ebb_bins_fit(space_bins(space, other), 2 * chunk, 1))
-            return true;
-    return false;
-}
-
 static void note_waste(struct space *space, uint16_t own)
 {
     const ebb_pool *pool = space->pool;
 
     space->waste = waste_at_growth(pool->backing.held_bytes, pool->blocks.ledger.now.live_bytes,
-                                   space->kind == SPACE_LARGE, others_have_chunks(space, own));
+                                   space->kind == SPACE_LARGE,
+                                   ebb_others_have_free(space, own, 2 * pool->config.chunk_bytes));
 }
 
 static void commit(struct growth *growth, struct range *first)
